@@ -1,0 +1,47 @@
+"""Asymmetric losses for remaining useful life, swept by the hundred in JAX.
+
+Names load on first use, so that ``rul_jax.losses`` needs JAX alone and ``--help`` not even that.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rul_jax import analysis, data, losses, metrics, models, training
+    from rul_jax.api import run_sweep, sensitivity
+    from rul_jax.errors import InputError
+    from rul_jax.report.page import write_comparison, write_report
+    from rul_jax.report.summary import summarise
+    from rul_jax.settings import Columns, Settings
+    from rul_jax.study.build import decode
+    from rul_jax.study.folder import load_run, save_run
+    from rul_jax.study.forecast import Costs, decide, predict
+    from rul_jax.study.outside import score
+    from rul_jax.study.run import Run
+
+_MODULES = ("analysis", "data", "losses", "metrics", "models", "training")
+_EXPORTS = {
+    "api": ("run_sweep", "sensitivity"),
+    "errors": ("InputError",),
+    "report.page": ("write_comparison", "write_report"),
+    "report.summary": ("summarise",),
+    "settings": ("Columns", "Settings"),
+    "study.build": ("decode",),
+    "study.folder": ("load_run", "save_run"),
+    "study.forecast": ("Costs", "decide", "predict"),
+    "study.outside": ("score",),
+    "study.run": ("Run",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_MODULES, *(name for names in _EXPORTS.values() for name in names)]

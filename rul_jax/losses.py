@@ -1,0 +1,204 @@
+"""Asymmetric losses for remaining useful life.
+
+Each function takes ``(predictions, targets, *, constants)`` and returns one value per sample.
+The error is ``d = prediction - target``: negative is early, positive is late. Every constant may
+be a traced array, so ``jit``, ``grad`` and ``vmap`` work over constants too.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from rul_jax._arrays import errors, floats
+
+# Past this exponent the squared gradient, which Adam keeps, heads for float32 overflow.
+_MAX_EXPONENT = 15.0
+
+ASYMMETRY = {"symmetric": 1.0, "mild": 1.3, "strong": 2.0}
+"""Named values of ``alpha_late`` for `asymmetric_mse`."""
+
+
+def _exp_then_tangent(x: Array, knee: ArrayLike) -> Array:
+    """``exp(x) - 1`` up to ``knee``, and its tangent from there on."""
+    inside = jnp.where(x < knee, x, knee)
+    curve = jnp.expm1(inside)
+    return curve + (curve + 1) * (x - inside)
+
+
+@jax.jit
+def _nasa(d: Array, early_scale: ArrayLike, late_scale: ArrayLike, beyond: ArrayLike) -> Array:
+    # Select the scale before exponentiating: `where` would pass on the other branch's NaN gradient.
+    rate = jnp.where(d < 0, -1 / early_scale, 1 / late_scale)
+    return _exp_then_tangent(d * rate, jnp.minimum(beyond * jnp.abs(rate), _MAX_EXPONENT))
+
+
+def mse(predictions: ArrayLike, targets: ArrayLike) -> Array:
+    """Squared error ``d**2``, the symmetric baseline."""
+    return errors(predictions, targets) ** 2
+
+
+def nasa(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    early_scale: ArrayLike = 13.0,
+    late_scale: ArrayLike = 10.0,
+    linear_beyond: ArrayLike = 50.0,
+) -> Array:
+    """NASA's score as a loss: ``exp(-d/early_scale) - 1`` early, ``exp(d/late_scale) - 1`` late.
+
+    It goes on along its tangent past an error of ``linear_beyond``, or sooner where the exponent
+    would pass 15, so the gradient is always finite and never zero. From Saxena et al. (2008).
+
+    >>> nasa(jnp.array([90, 110]), jnp.array([100, 100])).round(3).tolist()  # doctest: +NUMBER
+    [1.158, 1.718]
+    """
+    return _nasa(errors(predictions, targets), early_scale, late_scale, linear_beyond)
+
+
+def nasa_clipped(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    early_scale: ArrayLike = 13.0,
+    late_scale: ArrayLike = 10.0,
+    clip_error: ArrayLike = 50.0,
+) -> Array:
+    """The textbook form: NASA's exponential of the clipped error. No gradient past the clip."""
+    d = jnp.clip(errors(predictions, targets), -clip_error, clip_error)
+    return jnp.expm1(d / jnp.where(d < 0, -early_scale, late_scale))
+
+
+def asymmetric_mse(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    alpha_early: ArrayLike = 1.0,
+    alpha_late: ArrayLike = ASYMMETRY["mild"],
+) -> Array:
+    """``alpha * d**2``. Its minimiser is the ``alpha_early / (alpha_early + alpha_late)`` expectile.
+
+    >>> asymmetric_mse(jnp.array([8, 12]), jnp.array([10, 10]), alpha_late=2).tolist()
+    [4.0, 8.0]
+    """
+    d = errors(predictions, targets)
+    return jnp.where(d < 0, alpha_early, alpha_late) * d**2
+
+
+def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: ArrayLike = 1.0) -> Array:
+    """``d**2 + late_penalty * max(d, 0)**2``."""
+    return asymmetric_mse(predictions, targets, alpha_late=1 + late_penalty)
+
+
+def failure_weights(
+    targets: ArrayLike,
+    *,
+    max_rul: ArrayLike = 125.0,
+    w_min: ArrayLike = 1.0,
+    w_max: ArrayLike = 2.0,
+) -> Array:
+    """Weights that rise in a line from ``w_min`` at ``max_rul`` to ``w_max`` at failure."""
+    return w_min + (w_max - w_min) * jnp.clip(1 - floats(targets) / max_rul, 0, 1)
+
+
+def weighted_asymmetric_mse(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    max_rul: ArrayLike = 125.0,
+    w_min: ArrayLike = 1.0,
+    w_max: ArrayLike = 2.0,
+    alpha_early: ArrayLike = 1.0,
+    alpha_late: ArrayLike = ASYMMETRY["mild"],
+) -> Array:
+    """``w / mean(w) * alpha * d**2``, with ``w`` from `failure_weights`."""
+    w = failure_weights(targets, max_rul=max_rul, w_min=w_min, w_max=w_max)
+    loss = asymmetric_mse(predictions, targets, alpha_early=alpha_early, alpha_late=alpha_late)
+    return w / w.mean() * loss
+
+
+def blend(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    weight: ArrayLike = 0.5,
+    early_scale: ArrayLike = 13.0,
+    late_scale: ArrayLike = 10.0,
+    linear_beyond: ArrayLike = 50.0,
+) -> Array:
+    """``(1 - weight) * (e - 1) * d**2 / (early_scale * late_scale) + weight * nasa``.
+
+    The factor makes the two terms about equal at an error of one scale.
+    """
+    d = errors(predictions, targets)
+    squared = (jnp.e - 1) * d**2 / (early_scale * late_scale)
+    return (1 - weight) * squared + weight * _nasa(d, early_scale, late_scale, linear_beyond)
+
+
+def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: ArrayLike = 0.4) -> Array:
+    """``quantile * |d|`` early, ``(1 - quantile) * d`` late. Its minimiser is that quantile.
+
+    >>> pinball(jnp.array([6, 14]), jnp.array([10, 10]), quantile=0.25).tolist()
+    [1.0, 3.0]
+    """
+    d = errors(predictions, targets)
+    return d * jnp.where(d < 0, -quantile, 1 - quantile)
+
+
+def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: ArrayLike = 10.0) -> Array:
+    """Varian's ``exp(x) - x - 1`` with ``x = d / late_scale``: linear early, exponential late.
+
+    Like `nasa`, it follows its tangent once the exponent passes 15.
+    """
+    x = errors(predictions, targets) / late_scale
+    return _exp_then_tangent(x, _MAX_EXPONENT) - x
+
+
+def asymmetric_huber(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    *,
+    delta: ArrayLike = 10.0,
+    alpha_early: ArrayLike = 1.0,
+    alpha_late: ArrayLike = ASYMMETRY["mild"],
+) -> Array:
+    """``alpha`` times Huber's loss: ``d**2 / 2`` within ``delta``, then its tangent."""
+    d = errors(predictions, targets)
+    inside = jnp.clip(d, -delta, delta)
+    return jnp.where(d < 0, alpha_early, alpha_late) * inside * (d - inside / 2)
+
+
+def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0) -> Array:
+    """``-(1 - p)**gamma * log p``, where ``p`` is the softmax probability of the integer label.
+
+    ``gamma=0`` is cross-entropy. From Lin et al. (2017).
+
+    >>> float(focal(jnp.zeros(2), 1))  # doctest: +NUMBER
+    0.1733
+    """
+    logits, labels = floats(logits), jnp.asarray(labels)
+    if logits.shape[:-1] != labels.shape:
+        raise ValueError(f"logits {logits.shape} need one more axis than labels {labels.shape}")
+    chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
+    log_p = jnp.sum(jax.nn.log_softmax(logits), axis=-1, where=chosen)
+    # The floor keeps the gradient finite at p = 1 when gamma < 1.
+    return -(jnp.maximum(-jnp.expm1(log_p), 1e-12) ** gamma) * log_p
+
+
+LOSSES = {
+    loss.__name__: loss
+    for loss in (
+        mse,
+        nasa,
+        nasa_clipped,
+        asymmetric_mse,
+        hybrid,
+        weighted_asymmetric_mse,
+        blend,
+        pinball,
+        linex,
+        asymmetric_huber,
+    )
+}
+"""The RUL losses that a sweep knows by name."""
