@@ -1,0 +1,45 @@
+"""From a distribution over RUL to the prediction with the least expected loss."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+
+def trim_tails(probabilities: Float[Array, "... bins"], floor: ArrayLike) -> Array:
+    """Take ``floor`` off every bin. Stray mass far out would rule an exponential loss."""
+    trimmed = jnp.maximum(probabilities - floor, 0)
+    return trimmed / trimmed.sum(-1, keepdims=True)
+
+
+def loss_table(loss: Callable, bins: Float[Array, " bins"]) -> Float[Array, "bins bins"]:
+    """The loss of predicting each bin (rows) when each bin (columns) is true."""
+    predictions, targets = jnp.meshgrid(bins, bins, indexing="ij")
+    return jnp.minimum(loss(predictions.ravel(), targets.ravel()), 1e30).reshape(targets.shape)
+
+
+@jax.jit
+def decode(
+    probabilities: Float[Array, "rows bins"],
+    tables: Float[Array, "points bins bins"],
+    bins: Float[Array, " bins"],
+) -> Float[Array, "points rows"]:
+    """The best prediction for every row under every `loss_table`, between evenly spaced bins."""
+
+    def best(table: Array, p: Array) -> Array:
+        expected = table @ p
+        index = jnp.arange(len(bins), dtype=p.dtype)[:, None]
+        # Two plain minima vectorise, where argmin does not.
+        at = jnp.min(jnp.where(expected == expected.min(0), index, len(bins)), axis=0)
+        at = jnp.clip(at, 1, len(bins) - 2).astype(int)
+        before, middle, after = jnp.take_along_axis(expected, at + jnp.arange(-1, 2)[:, None], 0)
+        # The vertex of the parabola through the best bin and its neighbours.
+        offset = (before - after) / jnp.maximum(2 * (before - 2 * middle + after), 1e-30)
+        return bins[at] + jnp.clip(offset, -1, 1) * (bins[1] - bins[0])
+
+    rows, block = len(probabilities), 512  # a block's expected losses stay in cache
+    blocks = jnp.pad(probabilities, ((0, -rows % block), (0, 0))).reshape(-1, block, len(bins)).mT
+    each = jax.lax.map(lambda p: jax.lax.map(lambda t: best(t, p), tables, batch_size=8), blocks)
+    return each.swapaxes(0, 1).reshape(len(tables), -1)[:, :rows]
