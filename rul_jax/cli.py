@@ -1,0 +1,101 @@
+"""Flags in, exit status out. Nothing heavy is imported until a command runs."""
+
+import argparse
+import dataclasses
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from rul_jax.errors import InputError
+from rul_jax.settings import Columns, Settings
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _add_fields(parser: Any, kind: type, only: Sequence[str] = ()) -> None:
+    for field in dataclasses.fields(kind):
+        if field.metadata and field.name in (only or [field.name]):
+            flag = dict(field.metadata)
+            if isinstance(field.default, str | int | float):
+                flag["help"] += f" (default: {field.default})"
+            if "type" in flag:
+                flag["metavar"] = "N"
+            parser.add_argument(f"--{field.name.replace('_', '-')}", **flag)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The command line. A flag that is not given is absent, so the library's default holds."""
+    parser = _Parser(prog="rul-jax", description="Map the frontier between RMSE and NASA's score.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=text, description=text, argument_default=argparse.SUPPRESS
+        )
+
+    sweep = command("sweep", "Train a grid of models and show the frontier.")
+    add = sweep.add_argument
+    add("data", nargs="?", metavar="DATA", help="FD001 to FD004, a table, or nothing to simulate")
+    add("--out", required=True, metavar="DIR", help="run folder; an unfinished run resumes")
+    _add_fields(sweep, Settings)
+    group = sweep.add_argument_group("tables")
+    group.add_argument("--test", metavar="TABLE", help="test units, with a RUL column")
+    _add_fields(group, Columns)
+
+    score = command("score", "Score predictions that were made elsewhere.")
+    add = score.add_argument
+    add("table", metavar="FILE")
+    add("--target", metavar="COLUMN", help="column of true RUL")
+    add("--prediction", action="append", metavar="COLUMN", help="default: all other numbers")
+    _add_fields(score, Columns, ["unit"])
+    add("--cap", type=float, metavar="N", help="cap the targets (default: use them as given)")
+    add("--early-scale", type=float, metavar="N", help="early scale of the score (default: 13)")
+    add("--late-scale", type=float, metavar="N", help="late scale of the score (default: 10)")
+    add("--json", dest="as_json", action="store_true", help="print JSON")
+
+    add = command("sensitivity", "Show how results and rankings move with constants.").add_argument
+    add("folder", metavar="DIR")
+    add("--pick", help="whose training to differentiate: score (default), rmse, knee or a row")
+    add("--data", metavar="DATA", help="the run's data, if it has moved")
+
+    predict = command("predict", "Rank today's fleet with a finished run.")
+    add = predict.add_argument
+    add("folder", metavar="DIR")
+    add("table", metavar="TABLE", help="each unit's whole history so far")
+    add("--out", required=True, metavar="FILE", help="CSV to write")
+    add("--pick", help="score (default), rmse, knee, limit or a row of results.csv")
+    add("--level", type=float, metavar="N", help="coverage of the lower bound (default: 0.9)")
+    add("--failure-cost", type=float, metavar="N", help="with the next flag, choose a policy")
+    add("--replacement-cost", type=float, metavar="N", help="cost of a planned replacement")
+    add("--lead-time", type=float, metavar="N", help="from order to replacement (default: 0)")
+    _add_fields(predict, Columns, ["unit", "time", "date_format"])
+
+    add = command("report", "Rebuild a run's page, or compare runs.").add_argument
+    add("folders", nargs="+", metavar="DIR")
+    add("--format", dest="suffix", choices=("svg", "pdf", "png"), help="of one run's figures")
+    add("--out", metavar="FILE", help="the page that compares runs (default: comparison.html)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run one command."""
+    try:
+        options = vars(build_parser().parse_args(argv))
+        from rul_jax import commands
+
+        commands.keep_compilations()
+        getattr(commands, options.pop("command"))(**options)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os._exit(1)
+    except (InputError, OSError) as error:
+        print(f"rul-jax: {' '.join(str(error).split())}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print(
+            "\nrul-jax: interrupted; the same command resumes a sweep", file=sys.stderr, flush=True
+        )
+        os._exit(130)  # finished chunks are on disk, so do not wait for the running ones

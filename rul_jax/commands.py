@@ -1,0 +1,150 @@
+"""Each command: one library call, and its result as text."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+
+import rul_jax as rj
+from rul_jax.data.sheets import write_csv
+from rul_jax.errors import InputError, require
+from rul_jax.report.tables import number, to_text
+
+_HEADINGS = {
+    "elasticities": "Percent change in the validation score per percent added to a scale",
+    "winners": "Lowest score, over scales from a third to three times the run's",
+    "sobol": "Shares of variance over the grid (Sobol indices)",
+    "derivatives": "Derivatives through training; trust those that agree",
+}
+
+
+def keep_compilations() -> None:
+    """Cache compiled programs between commands, unless JAX has been told where to."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("rul_jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def sweep(out: str, grid: tuple[str, ...] = (), **options: Any) -> None:
+    """``rul-jax sweep``."""
+    from rul_jax.sweep.hosts import join_cluster
+
+    for axis in grid:
+        require("=" in axis, f"--grid takes NAME=VALUES, such as late_scale=5,10,20, not {axis!r}")
+    axes = {name.strip(): values for name, _, values in (axis.partition("=") for axis in grid)}
+    require(len(axes) == len(grid), "--grid names a constant twice; list its values together")
+    join_cluster()
+    run = rj.run_sweep(out=out, grid=axes, progress=True, **options)
+    if jax.process_index() == 0:
+        print(f"\n{rj.summarise(run)}\n\nReport: {Path(out) / 'report.html'}")
+
+
+def score(as_json: bool = False, **options: Any) -> None:
+    """``rul-jax score``."""
+    scores = rj.score(**options)
+    metrics = {
+        str(k): x.set_index("metric") for k, x in scores.metrics.groupby("model", sort=False)
+    }
+    shifts = {k: x.drop(columns="model") for k, x in scores.shifts.groupby("model", sort=False)}
+    if as_json:
+        models = {
+            name: table.estimate.to_dict()
+            | {"intervals": {row.Index: [row.low, row.high] for row in table.itertuples()}}
+            | {"shift_frontier": shifts[name].to_dict("records")}
+            for name, table in metrics.items()
+        }
+        first = next(iter(metrics))  # its figures stand at the top level too
+        ranking = scores.ranking.shares.to_dict("records")
+        top = {"model": first, **metrics[first].estimate.to_dict(), "notes": scores.notes}
+        print(json.dumps(top | {"models": models, "ranking": ranking}, indent=1))
+        return
+    cells = scores.metrics.assign(
+        cell=[
+            f"{number(r.estimate)} ({number(r.low)} to {number(r.high)})"
+            for r in scores.metrics.itertuples()
+        ]
+    ).pivot_table("cell", "metric", "model", "first", sort=False)
+    print(*scores.notes, "", to_text(cells.reset_index(allow_duplicates=True)), sep="\n")
+    print("\nShift frontier, from least RMSE to least summed score, chosen on these same labels")
+    print(to_text(scores.shifts[scores.shifts.groupby("model").cumcount() % 10 == 0]))
+    if len(metrics) > 1:
+        print("\nLowest score, over scales from a third to three times those above")
+        print(to_text(scores.ranking.shares))
+
+
+def sensitivity(folder: str, **options: Any) -> None:
+    """``rul-jax sensitivity``."""
+    from rul_jax.report import figures, page
+
+    run, skipped = rj.load_run(folder), ""
+    try:
+        found = rj.sensitivity(run, derivatives=True, **options)
+    except InputError as error:
+        if options:
+            raise
+        found, skipped = rj.sensitivity(run), f"No derivatives through training: {error}.\n"
+    tables = page.sensitivity_tables(found)
+    page.export(Path(folder), figures.sensitivity_figures(found), tables, "svg")
+    for name, table in tables.items():
+        print(_HEADINGS[name], to_text(table), "", sep="\n")
+    print(f"{skipped}Figures and tables: {Path(folder) / 'figures'}, {Path(folder) / 'tables'}")
+
+
+def predict(folder: str, table: str, out: str, **options: Any) -> None:
+    """``rul-jax predict``."""
+    _require_replaceable(Path(out), b"unit,prediction,lower_bound,")
+    run = rj.load_run(folder)
+    costs = [options.pop(k, None) for k in ("failure_cost", "replacement_cost", "lead_time")]
+    columns = {k: options.pop(k) for k in ("unit", "time", "date_format") if k in options}
+    decision = None
+    if costs != [None] * 3:
+        require(None not in costs[:2], "give both --failure-cost and --replacement-cost")
+        require("pick" not in options, "the costs choose the frontier point, so leave out --pick")
+        decision = rj.decide(run, rj.Costs(costs[0], costs[1], costs[2] or 0))
+    fleet = rj.predict(run, table, decision=decision, columns=rj.Columns(**columns), **options)
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    write_csv(fleet, Path(out))
+
+    row = decision.row if decision else run.row(options.get("pick", "score"))
+    print(
+        f"{len(fleet):,} units, by {run.describe(row)}, in {run.info['data']['time_unit']}. "
+        f"A prediction of {run.table.cap[row]:.4g} means at least that. Most urgent:\n"
+    )
+    print(to_text(fleet.head(10).drop(columns="out_of_range_columns")), end="\n\n")
+    if unusual := fleet.out_of_range.sum():
+        print(f"{unusual} units have readings outside what training saw; do not rely on them.")
+    if not fleet.lower_bound.any():
+        print("Every lower bound is 0: the run has too few failures to support this level.")
+    if decision:
+        print("On validation units:", to_text(decision.comparison), "", sep="\n")
+    print(f"All units: {out}")
+
+
+def report(folders: list[str], suffix: str = "svg", out: str | None = None) -> None:
+    """``rul-jax report``."""
+    from rul_jax.report import summary
+
+    runs = {folder: rj.load_run(folder) for folder in folders}
+    if len(runs) == 1:
+        require(out is None, "--out is for comparing runs; one run's page goes in its own folder")
+        print(rj.summarise(runs[folders[0]]))
+        path = rj.write_report(runs[folders[0]], folders[0], suffix)
+    else:
+        path = Path(out or "comparison.html")
+        _require_replaceable(path, b'<!doctype html>\n<html lang="en" data-generator="rul-jax">')
+        print(*summary.comparison(runs), sep="\n")
+        rj.write_comparison(runs, path)
+    print(f"\nReport: {path}")
+
+
+def _require_replaceable(path: Path, start: bytes) -> None:
+    """Replace an earlier output of the same command, and nothing else."""
+    if path.exists():
+        with path.open("rb") as file:
+            found = file.read(2 * len(start)).replace(b"\r", b"")
+        require(
+            found.startswith(start), f"{path} exists and is something else; choose another --out"
+        )

@@ -1,0 +1,238 @@
+"""Matplotlib figures of a run. None of them touches pyplot or its global state."""
+
+import io
+from collections.abc import Mapping
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from rul_jax import analysis
+from rul_jax.report.tables import number
+from rul_jax.study.run import OBJECTIVE_COLUMNS, Run
+from rul_jax.study.sensitivity import Ranking, Sensitivity
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
+_GREY = "#777777"
+
+_STYLE = {
+    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "rul_jax",
+    "text.parse_math": False,  # a "$" in a user's name is not mathematics
+}
+_styled = mpl.rc_context(_STYLE)  # type: ignore[arg-type]
+
+
+@_styled
+def render(figure: Figure, suffix: str) -> bytes:
+    """The figure as ``svg``, ``pdf`` or ``png``."""
+    figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150)
+    return buffer.getvalue()
+
+
+def _figure(rows: int = 1, columns: int = 1, height: float = 3.2) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(8.5, height * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def _frontier_axes(run: Run) -> tuple[Figure, Axes]:
+    figure, ((axes,),) = _figure(height=4.8)
+    axes.set_xlabel(
+        f"Validation RMSE ({run.info['data']['time_unit']}, labels capped at {run.cap:.4g})"
+    )
+    axes.set_ylabel("Validation NASA score (mean)")
+    return figure, axes
+
+
+def _front(axes: Axes, points: np.ndarray, color: str, label: str) -> np.ndarray:
+    front = points[analysis.non_dominated(points)]
+    front = front[np.argsort(front[:, 0])]
+    axes.plot(*front.T, ".-", color=color, label=label, drawstyle="steps-post", linewidth=1.6)
+    return front
+
+
+@_styled
+def frontier(run: Run) -> Figure:
+    """Every method's points and frontier, with the range that single seeds attain."""
+    figure, axes = _frontier_axes(run)
+    shown = run.sound.query("candidate or method == 'shift'")
+    groups = shown.method.where(
+        (shown.method == "shift") | (shown.loss != "mse") | (shown.loss == "mse").all()
+    )
+    labels = (groups + (" " + shown.loss).where(shown.method != "shift", "")).fillna("")
+    near = run.table.loc[[*run.frontier.index, *run.baselines.values()], OBJECTIVE_COLUMNS]
+    low = np.minimum(near.min(), shown[OBJECTIVE_COLUMNS].min()).to_numpy()
+    span = np.maximum(near.max().to_numpy() - low, 0.03 * low)
+    limits = np.stack([low - 0.25 * span, low + 1.7 * span])
+    colors = iter(PALETTE * len(set(labels)))
+    for label, rows in shown.groupby(labels, sort=False):
+        color = _GREY if label == "shift" else next(colors) if label else "black"
+        points = rows[OBJECTIVE_COLUMNS].to_numpy()
+        dots = axes.scatter(*points.T, s=26, color=color, alpha=0.4, linewidths=0, zorder=3)
+        dots.set_urls([f"#row-{row}" for row in rows.index])
+        if label:
+            _front(axes, points, color, "MSE, shifted" if label == "shift" else str(label))
+        if label and run.settings.seeds > 1:
+            mse, score = (run.by_unit[name][rows.index].mean(-1).T for name in ("mse", "score"))
+            x = np.linspace(*limits[:, 0], 300)
+            reached = analysis.attainment(np.stack([np.sqrt(mse), score], -1), x)
+            reached = np.minimum(reached, 2 * limits[1, 1])
+            axes.fill_between(x, reached.min(0), reached.max(0), color=color, alpha=0.12, lw=0)
+
+    named = pd.Series(run.picks | {"MSE": run.baselines["MSE"]})
+    for row, names in named.groupby(named):
+        point = run.table.loc[row, OBJECTIVE_COLUMNS].to_numpy(float)
+        axes.plot(*point, "o", markersize=10, color="black", fillstyle="none")
+        axes.annotate(
+            ", ".join(names.index), point, (-8, -12), textcoords="offset points", ha="right"
+        )
+    title = f"{run.info['data']['name']}: the frontier and the points near it"
+    bands = "; bands span the seeds" * (run.settings.seeds > 1)
+    axes.set(xlim=limits[:, 0], ylim=limits[:, 1], title=title + bands)
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure
+
+
+@_styled
+def frontiers(runs: Mapping[str, Run]) -> Figure:
+    """Several runs' frontiers in one picture."""
+    figure, axes = _frontier_axes(next(iter(runs.values())))
+    if len({run.cap for run in runs.values()}) > 1:
+        axes.set_xlabel("Validation RMSE (each run's own capped labels)")
+    for (name, run), color in zip(runs.items(), PALETTE * len(runs), strict=False):
+        _front(axes, run.frontier[OBJECTIVE_COLUMNS].to_numpy(), color, name)
+        axes.plot(*run.table.loc[run.baselines["MSE"], OBJECTIVE_COLUMNS], "x", color=color)
+    axes.set_title("Frontiers; a cross marks each run's MSE model")
+    axes.legend()
+    return figure
+
+
+def _heatmap(axes: Axes, values: pd.DataFrame, title: str, **style: object) -> object:
+    image = axes.imshow(values, origin="lower", aspect="auto", interpolation="none", **style)  # type: ignore[arg-type]
+    for axis, labels in ((axes.xaxis, values.columns), (axes.yaxis, values.index)):
+        at = np.arange(0, len(labels), -(-len(labels) // 9))
+        axis.set_ticks(at, [f"{label:.3g}" for label in labels[at]])
+        axis.set_label_text(labels.name)
+    axes.set_title(title)
+    return image
+
+
+@_styled
+def grid(run: Run) -> Figure:
+    """Both metrics over each grid's first two constants, at the best value of any others."""
+    grids = [
+        (key, rows, run.axes(rows))
+        for key, rows in run.results.groupby(["method", "loss"], sort=False)
+    ]
+    grids = [found for found in grids if found[2]] or [
+        (("shift", "mse"), run.table.query("method == 'shift'"), ["shift"])
+    ]
+    figure, panels = _figure(len(grids), 2)
+    for (key, rows, names), pair in zip(grids, panels, strict=True):
+        for axes, column, metric in zip(
+            pair, OBJECTIVE_COLUMNS, ("RMSE", "mean score"), strict=True
+        ):
+            best = (
+                rows[column].where(rows.status == "ok").groupby([rows[n] for n in names[:2]]).min()
+            )
+            title = f"{' '.join(key)}: validation {metric}, capped"
+            if len(names) == 1:
+                axes.plot(best, "o-", markersize=4)
+                axes.set(xlabel=names[0], title=title)
+            else:  # the colours stop at the upper quartile, or one bad corner would flatten them
+                top = best.quantile(0.75)
+                image = _heatmap(axes, best.unstack(), title, cmap="cividis_r", vmax=top)
+                figure.colorbar(image, extend="max")  # type: ignore[arg-type]
+    return figure
+
+
+@_styled
+def training(run: Run) -> Figure:
+    """The ``score`` pick's and the MSE model's training curves, averaged over members."""
+    panels = {"loss": "Loss", "norm": "Gradient norm on the backbone"}
+    panels |= {"weight": "Task weight"} if run.settings.objective != "single" else {}
+    figure, (row,) = _figure(1, len(panels), height=2.8)
+    for axes, (key, title) in zip(row, panels.items(), strict=True):
+        for name, color in (("score", PALETTE[0]), ("MSE", PALETTE[1])):
+            point = run.table.loc[run.row(name)]
+            stage = "distribution" if point.method == "distribution" else "train"
+            curves = run.arrays[f"{stage}/{key}"][point.member].T
+            steps = np.linspace(0, run.info["steps"], curves.shape[1], endpoint=False)
+            for curve, task, line in zip(curves, ("RUL", "health"), ("-", "--"), strict=False):
+                axes.plot(steps, curve, line, color=color, label=f"{name}: {task}")
+        axes.set(title=title, xlabel="Step")
+        if key != "weight":
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return figure
+
+
+def _over_scales(ranking: Ranking, values: np.ndarray) -> pd.DataFrame:
+    early = pd.Index(ranking.early_scales, name="Early scale of the score")
+    return pd.DataFrame(
+        values, early, pd.Index(ranking.late_scales, name="Late scale of the score")
+    )
+
+
+def _winners(figure: Figure, axes: Axes, ranking: Ranking) -> None:
+    leaders = ranking.shares.winner[: len(PALETTE)].tolist()
+    codes = pd.Index(leaders).get_indexer(ranking.winners.ravel()).reshape(ranking.winners.shape)
+    colors = ListedColormap(["#DDDDDD", *PALETTE])
+    title = "Lowest score at each pair of scales"
+    _heatmap(axes, _over_scales(ranking, codes), title, cmap=colors, vmin=-1.5, vmax=6.5)
+    axes.plot(*np.array(codes.shape) // 2, "k+", markersize=10)
+    names = dict(enumerate(leaders, 1)) | ({0: "others"} if (codes < 0).any() else {})
+    handles = [Patch(color=colors(i)) for i in names]
+    figure.legend(handles, [*names.values()], loc="outside lower center", ncols=2)
+
+
+@_styled
+def ranking(found: Ranking) -> Figure:
+    """Which model wins where. The cross marks the scales in use."""
+    figure, ((axes,),) = _figure(height=5)
+    _winners(figure, axes, found)
+    return figure
+
+
+@_styled
+def sensitivity(found: Sensitivity) -> Figure:
+    """The ``score`` pick's score over the scoring scales, and which model wins where."""
+    figure, ((left, right),) = _figure(1, 2, height=4.2)
+    values = _over_scales(found.ranking, np.log10(found.surface))
+    image = _heatmap(left, values, "The score pick's mean score, capped", cmap="cividis_r")
+    figure.colorbar(image, format=mpl.ticker.FuncFormatter(lambda x, _: number(10**x)))  # type: ignore[arg-type]
+    _winners(figure, right, found.ranking)
+    return figure
+
+
+@_styled
+def sobol(found: Sensitivity) -> Figure:
+    """Where the spread of each metric over the grid comes from."""
+    shares = found.sobol.set_index(["grid", "metric"]).dropna(axis=1, how="all").fillna(0)
+    figure, ((axes,),) = _figure(height=1.2 + 0.3 * len(shares))
+    labels = [": ".join(key) for key in shares.index]
+    for name, start in (shares.cumsum(axis=1) - shares).items():
+        axes.barh(labels, shares[name], left=start, label=name)
+    axes.set(xlim=(0, 1), xlabel="Share of variance (Sobol index)")
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def sensitivity_figures(found: Sensitivity) -> dict[str, Figure]:
+    """The figures of a sensitivity study, by name."""
+    return {"sensitivity": sensitivity(found)} | (
+        {"sobol": sobol(found)} if len(found.sobol) else {}
+    )
