@@ -29,7 +29,8 @@ def bias(predictions: ArrayLike, targets: ArrayLike) -> Array:
 
 def late_share(predictions: ArrayLike, targets: ArrayLike) -> Array:
     """Share of predictions above their target. An exact one, as at the cap, is not counted."""
-    return jnp.mean(errors(predictions, targets) > 0)
+    d = errors(predictions, targets)
+    return jnp.mean(d > 0, dtype=d.dtype)
 
 
 def nasa_terms(

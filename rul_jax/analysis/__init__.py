@@ -1,7 +1,7 @@
 """Frontiers, uncertainty, sensitivity and decisions: arrays in, arrays out."""
 
 from rul_jax.analysis.decisions import cheapest_policy, lower_bound, safety_margins
-from rul_jax.analysis.decoding import decode, loss_table, trim_tails
+from rul_jax.analysis.decoding import decode, loss_table, normal_bins
 from rul_jax.analysis.frontier import attainment, hypervolume, knee, non_dominated
 from rul_jax.analysis.sensitivity import elasticities, score_surface, sobol_indices, winners
 from rul_jax.analysis.uncertainty import Interval, mean_intervals, paired_gain, selected_gain
@@ -18,11 +18,11 @@ __all__ = [
     "lower_bound",
     "mean_intervals",
     "non_dominated",
+    "normal_bins",
     "paired_gain",
     "safety_margins",
     "score_surface",
     "selected_gain",
     "sobol_indices",
-    "trim_tails",
     "winners",
 ]

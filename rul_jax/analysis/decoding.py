@@ -4,14 +4,18 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 
-def trim_tails(probabilities: Float[Array, "... bins"], floor: ArrayLike) -> Array:
-    """Take ``floor`` off every bin. Stray mass far out would rule an exponential loss."""
-    trimmed = jnp.maximum(probabilities - floor, 0)
-    return trimmed / trimmed.sum(-1, keepdims=True)
+@jax.jit
+def normal_bins(
+    mean: Array, spread: Array, bins: Float[Array, " bins"]
+) -> Float[Array, "... bins"]:
+    """A normal distribution's mass nearest to each bin, so the end bins take the tails."""
+    below = jax.scipy.special.ndtr(
+        ((bins[1:] + bins[:-1]) / 2 - mean[..., None]) / spread[..., None]
+    )
+    return jnp.diff(below, prepend=0.0, append=1.0)
 
 
 def loss_table(loss: Callable, bins: Float[Array, " bins"]) -> Float[Array, "bins bins"]:

@@ -79,7 +79,8 @@ def frontier(run: Run) -> Figure:
     for label, rows in shown.groupby(labels, sort=False):
         color = _GREY if label == "shift" else next(colors) if label else "black"
         points = rows[OBJECTIVE_COLUMNS].to_numpy()
-        dots = axes.scatter(*points.T, s=26, color=color, alpha=0.4, linewidths=0, zorder=3)
+        layer = {"shift": 3, "": 5}.get(str(label), 4)  # the MSE model hides its own shift by 0
+        dots = axes.scatter(*points.T, s=26, color=color, alpha=0.4, linewidths=0, zorder=layer)
         dots.set_urls([f"#row-{row}" for row in rows.index])
         if label:
             _front(axes, points, color, "MSE, shifted" if label == "shift" else str(label))

@@ -85,19 +85,19 @@ def build_run(
         shared = points[[*training_defaults(settings)]].drop_duplicates()
         rows, validation, test = train("distribution", shared)
         targets = np.minimum(arrays["val_rul"], settings.cap)
-        floors = [
-            routes.calibrate_tails(settings, probabilities, targets, problem.held_out, cap)
-            for probabilities, cap in zip(validation, rows.cap, strict=True)
+        factors = [
+            routes.calibrate_tails(settings, normals, targets, problem.held_out, cap)
+            for normals, cap in zip(validation, rows.cap, strict=True)
         ]
-        arrays |= {"val_probabilities": validation, "test_probabilities": test}
-        arrays["tail_floors"] = np.stack(floors)
+        arrays |= {"val_normals": validation, "test_normals": test}
+        arrays["widening"] = np.stack(factors)
         found += routes.decoded(settings, points.merge(rows), arrays)
     return _assemble(settings, info | {"mse_row": mse}, found, arrays, weights)
 
 
 def decode(run: Run, loss: Any = "nasa", grid: dict[str, Any] | None = None) -> Run:
     """The run with its distribution decoded for other losses or constants. Nothing is trained."""
-    require("tail_floors" in run.arrays, "only a run with the distribution method can be decoded")
+    require("widening" in run.arrays, "only a run with the distribution method can be decoded")
     shared = [*training_defaults(run.settings)]
     fixed = {k: v for k, v in (run.settings.grid or {}).items() if k in shared}
     grid = {name: parse_values(name, values) for name, values in (grid or {}).items()}
@@ -197,14 +197,12 @@ def _best_mse(route: routes.Route, targets: np.ndarray) -> int:
 def _status(members: Members, points: pd.DataFrame, problem: Problem) -> np.ndarray:
     """Per grid point, the worst that befell any of its members, judged on validation rows."""
     cuts = len(problem.queries(0)) - np.count_nonzero(problem.fold < 0)
-    answers, cap = members.answers[0][:, :, :, :cuts], points.cap.to_numpy(np.float32)
-    top = cap[:, None, None, None] if answers.shape[-1] == 1 else 1
-    low, high = (np.clip(extreme(answers, axis=3), 0, top) for extreme in (np.min, np.max))
+    answers = members.answers[0][:, :, :, :cuts]
+    cap = points.cap.to_numpy(np.float32)[:, None, None, None]
     flags = {
-        "diverged": ~np.isfinite(answers).all((3, 4))
-        | (np.abs(answers).max((3, 4)) > 1e6 * cap.max()),
+        "diverged": ~(np.abs(answers) < 1e4 * cap[..., None]).all((3, 4)),
         "frozen": members.fitted.frozen,
-        "constant": (high - low <= 1e-4 * top).all(-1),
+        "constant": np.ptp(np.clip(answers[..., 0] / cap, 0, 1), axis=3) <= 1e-4,
     }
     return np.select([flag.any((1, 2)) for flag in flags.values()], list(flags), "ok")
 

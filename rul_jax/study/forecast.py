@@ -141,8 +141,8 @@ def _predict(run: Run, row: int, fleet: Fleet) -> np.ndarray:
         answers.append(np.asarray(each_seed(jax.tree.structure(like).unflatten(leaves), data)))
 
     if distribution:
-        floor = run.arrays["tail_floors"][member, -1]
-        raw = routes.decode_points(run.settings, point, np.stack(answers), floor)
+        widening = run.arrays["widening"][member, -1]
+        raw = routes.decode_points(run.settings, point, np.stack(answers), widening)
     else:
         raw = np.stack(answers)[None, ..., 0] + np.float32(point["shift"].fillna(0).item())
     return routes.ensemble(raw, point.cap)[0]

@@ -1,21 +1,22 @@
 """The three ways to a frontier. Each turns members' answers into rows of predictions."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
-from rul_jax import analysis, losses
+from rul_jax import analysis, metrics
 from rul_jax.settings import Settings
 from rul_jax.study.scoring import unit_figures
 from rul_jax.sweep.grid import as_constants, losses_of
 from rul_jax.training.constants import call
-from rul_jax.training.heads import BINS
 
-_FLOORS = np.array([0, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2], np.float32)
+_BINS = np.linspace(0, 1, 51, dtype=np.float32)  # as shares of the cap
+_WIDENINGS = np.array([0.7, 0.85, 1, 1.2, 1.45, 1.75], np.float32)
 
 
 class Route(NamedTuple):
@@ -51,55 +52,50 @@ def shifted(
     return trained(rows, validation + moves, test + moves)
 
 
-def decode_points(
-    settings: Settings, points: pd.DataFrame, probabilities: np.ndarray, floor: np.ndarray
-) -> np.ndarray:
-    """``[point, ...]`` predictions from one member's ``[..., bin]`` probabilities."""
-    bins, result = BINS * np.float32(points.cap.iloc[0]), []
-    flat = np.asarray(analysis.trim_tails(probabilities, floor)).reshape(-1, len(bins))
-    for name, loss in losses_of(settings).items():
-        if len(own := points[points.loss == name]):
-            constants = as_constants(own[[*own.select_dtypes("number")]], [])
-            result.append(analysis.decode(flat, _tables(loss, constants, bins), bins))
-    return np.concatenate(result).reshape(len(points), *probabilities.shape[:-1])
-
-
 @functools.partial(jax.jit, static_argnums=0)
-def _tables(loss: object, constants: dict, bins: jax.Array) -> jax.Array:
-    def table(constants: dict) -> jax.Array:
-        return analysis.loss_table(functools.partial(call, loss, constants=constants), bins)
+def _decode(loss: Callable, constants: dict, mean: Array, spread: Array, cap: Array) -> Array:
+    bins = _BINS * cap
+    tables = jax.vmap(
+        lambda own: analysis.loss_table(functools.partial(call, loss, constants=own), bins)
+    )(constants)
+    found = analysis.decode(analysis.normal_bins(mean.ravel(), spread.ravel(), bins), tables, bins)
+    return found.reshape(len(tables), *mean.shape)
 
-    return jax.vmap(table)(constants)
+
+def decode_points(
+    settings: Settings, points: pd.DataFrame, normals: np.ndarray, widening: np.ndarray
+) -> np.ndarray:
+    """``[point, ...]`` predictions from one member's ``[..., (mean, spread)]``."""
+    losses, found = losses_of(settings), []
+    mean, spread, cap = normals[..., 0], normals[..., 1] * widening, np.float32(points.cap.iloc[0])
+    for name, own in points.groupby("loss", sort=False):
+        constants = as_constants(own.drop(columns="loss"), [])
+        found.append(_decode(losses[str(name)], constants, mean, spread, cap))
+    return np.concatenate(found)
 
 
 def calibrate_tails(
-    settings: Settings, probabilities: np.ndarray, targets: np.ndarray, fold: np.ndarray, cap: float
+    settings: Settings, normals: np.ndarray, targets: np.ndarray, fold: np.ndarray, cap: float
 ) -> np.ndarray:
-    """The `analysis.trim_tails` floor with the best validation score: per fold, then for test.
+    """The factor on the spread that gives the best validation score: per fold, then for test.
 
-    A fold's floor is chosen on the other folds' units, so validation stays unbiased.
+    A fold's factor is chosen on the other folds' units, so validation stays unbiased.
     """
     scales: dict = {"early_scale": settings.early_scale, "late_scale": settings.late_scale}
-    bins = BINS * np.float32(cap)
-    table = _tables(
-        losses.nasa,
-        {k: np.float32([v]) for k, v in scales.items()} | {"linear_beyond": np.float32([np.inf])},
-        bins,
-    )
-    flat = probabilities.reshape(-1, len(bins))
-    decoded = [analysis.decode(analysis.trim_tails(flat, f), table, bins) for f in _FLOORS]
-    predictions = np.clip(np.reshape(decoded, (-1, *probabilities.shape[:-1])), 0, cap)
-    score = unit_figures(predictions, targets, **scales)["score"].mean(1)
-    return _FLOORS[[score[:, fold != k].sum(1).argmin() for k in (*range(settings.folds), -1)]]
+    point = {name: np.float32([scale]) for name, scale in scales.items()}
+    mean, spread = np.moveaxis(normals, -1, 0)
+    found = [_decode(metrics.nasa_terms, point, mean, spread * w, cap) for w in _WIDENINGS]
+    score = unit_figures(np.concatenate(found), targets, **scales)["score"].mean(1)
+    return _WIDENINGS[[score[:, fold != k].sum(1).argmin() for k in (*range(settings.folds), -1)]]
 
 
 def decoded(settings: Settings, points: pd.DataFrame, arrays: dict[str, np.ndarray]) -> list[Route]:
     """Each distribution member, decoded for the ``points`` that name it as their ``member``."""
     routes = []
     for member, own in points.groupby("member"):
-        floors = arrays["tail_floors"][member]
-        val_floor = floors[arrays["val_fold"], None, None]
-        validation = decode_points(settings, own, arrays["val_probabilities"][member], val_floor)
-        test = decode_points(settings, own, arrays["test_probabilities"][member], floors[-1])
+        widening = arrays["widening"][member]
+        by_unit = widening[arrays["val_fold"], None]
+        validation = decode_points(settings, own, arrays["val_normals"][member], by_unit)
+        test = decode_points(settings, own, arrays["test_normals"][member], widening[-1])
         routes.append(trained(own.assign(method="distribution"), validation, test))
     return routes

@@ -44,30 +44,33 @@ class PointHead:
         return jax.lax.switch(index, branches, predictions, targets)
 
 
-BINS = np.linspace(-0.06, 1.06, 57, dtype=np.float32)
-"""Bin centres as shares of the cap. They overhang both ends, so smoothing moves no label's mean."""
+_THRESHOLDS = (np.arange(50, dtype=np.float32)[:, None] + 0.5) / 50  # as shares of the cap
 
 
 @dataclass(frozen=True)
 class DistributionHead:
-    """Predicts a probability for each of `BINS`, trained on labels smoothed over one bin."""
+    """Predicts a normal distribution over RUL, whose mass beyond the cap means "at least"."""
 
-    size: ClassVar[int] = len(BINS)
+    size: ClassVar[int] = 2
 
     def read(self, outputs: Outputs, constants: Constants) -> Outputs:
-        """Probabilities."""
-        return jax.nn.softmax(outputs)
+        """Mean and standard deviation."""
+        spread = 0.064 * constants["cap"] * jnp.exp(jnp.clip(outputs[:, 1:] / 2, -2.5, 2.5))
+        return jnp.hstack([PointHead().read(outputs[:, :1], constants), spread])
 
     def loss(
         self, outputs: Outputs, rul: PerRow, censored: Bool[Array, " batch"], constants: Constants
     ) -> PerRow:
-        """Cross-entropy. A censored row spreads its label over the bins that it allows."""
-        log_p = jax.nn.log_softmax(outputs.T, axis=0)
-        distance = (BINS[:, None] - jnp.minimum(rul / constants["cap"], 1)) / (BINS[1] - BINS[0])
-        # Taking the model's own belief above the bound gives the censored likelihood's gradient.
-        allowed = jnp.where(distance > -0.5, jax.lax.stop_gradient(log_p), -jnp.inf)
-        logits = jnp.where(censored & (rul < constants["cap"]), allowed, -0.5 * distance**2)
-        return -jnp.sum(jax.nn.softmax(logits, axis=0) * log_p, axis=0)
+        """Log loss of "RUL is under this threshold", summed over thresholds up to the cap.
+
+        Unlike the likelihood, this cannot excuse a bad mean with a wide spread.
+        """
+        mean, spread = self.read(outputs, constants).T / constants["cap"]
+        z = (_THRESHOLDS - mean) / spread
+        logits = jnp.clip(1.5976 * z + 0.070566 * z**3, -14, 14)  # of the normal CDF, within 2e-4
+        under = jnp.clip((_THRESHOLDS - rul / constants["cap"]) * len(_THRESHOLDS) + 0.5, 0, 1)
+        known = ~censored | (under == 0)
+        return jnp.sum(jax.nn.softplus(logits) - under * logits, axis=0, where=known)
 
 
 Head = PointHead | DistributionHead

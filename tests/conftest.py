@@ -1,0 +1,70 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import rul_jax as rj
+from rul_jax.cli import main
+
+QUICK = {"folds": 3, "epochs": 12, "hidden": (16,), "batch": 128}
+GRID = {"early_scale": [8, 13, 25], "late_scale": [5, 10]}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep downloads and compiled programs out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def cmapss():
+    if not os.environ.get("RUL_JAX_DATA"):
+        pytest.skip("needs C-MAPSS: set RUL_JAX_DATA to its folder")
+    return Path(os.environ["RUL_JAX_DATA"])
+
+
+@pytest.fixture(scope="session")
+def data():
+    return rj.data.simulate(30, 12, sensors=5)
+
+
+@pytest.fixture(scope="session")
+def folder(data, tmp_path_factory):
+    """A finished run of every route, on the simulated fleet."""
+    out = tmp_path_factory.mktemp("run")
+    rj.run_sweep(data, out, grid=GRID, seeds=2, method=["train", "distribution"], **QUICK)
+    return out
+
+
+@pytest.fixture(scope="session")
+def run(folder):
+    return rj.load_run(folder)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command that must succeed, and return what it printed."""
+
+    def call(*args):
+        main([*map(str, args)])
+        return capsys.readouterr().out
+
+    return call
+
+
+@pytest.fixture
+def refused(capsys):
+    """Run a command that must fail, and return its one line of complaint."""
+
+    def call(*args):
+        with pytest.raises(SystemExit) as stop:
+            main([*map(str, args)])
+        complaint = capsys.readouterr().err
+        assert stop.value.code == 2
+        assert "members" not in complaint.rpartition("rul-jax: ")[0], "training had begun"
+        assert complaint.splitlines()[-1].startswith("rul-jax: ")
+        return complaint.splitlines()[-1]
+
+    return call

@@ -1,0 +1,149 @@
+import functools
+
+import numpy as np
+import pytest
+from conftest import QUICK
+from numpy.testing import assert_allclose
+from pytest import approx
+
+import rul_jax as rj
+from rul_jax import analysis, losses
+from rul_jax.analysis import decisions, uncertainty
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_frontier_and_hypervolume_against_brute_force(seed):
+    points = np.unique(np.random.default_rng(seed).integers(0, 20, (25, 2)), axis=0).astype(float)
+    beaten = (points[:, None] >= points).all(2).sum(1) > 1
+    assert (analysis.non_dominated(np.vstack([points, [np.nan, -1]])) == [*~beaten, False]).all()
+    cells = np.mgrid[:15, :18].reshape(2, -1).T
+    assert (
+        analysis.hypervolume(points, np.array([15, 18]))
+        == (cells[:, None] >= points).all(2).any(1).sum()
+    )
+
+
+def test_knee_and_attainment():
+    points = np.array([[0, 100], [1, 20], [6, 10], [10, 0], [9, 90]])
+    assert analysis.knee(points) == 1
+    assert analysis.knee(points[:1]) == 0
+    reached = analysis.attainment(np.stack([points, points + 1]), np.array([0, 1, 7]))
+    assert reached.tolist() == [[100, 20, 10], [np.inf, 101, 11]]
+
+
+def simulated(rng, models, seeds=5, units=100):
+    """Skewed scores, with a large shared effect of the unit and a small one of the seed."""
+    shared = rng.lognormal(0, 1, units)
+    own = rng.gamma(4, 0.25, (models, 1, units)) + rng.normal(0, 0.03, (models, seeds, 1))
+    return shared + own + rng.normal(0, 0.2, (models, seeds, units))
+
+
+@pytest.fixture
+def rng(monkeypatch):
+    monkeypatch.setattr(uncertainty, "RESAMPLES", 400)
+    return np.random.default_rng(0)
+
+
+def test_paired_intervals_cover_at_their_stated_rate(rng):
+    found = [
+        analysis.paired_gain(*simulated(rng, 2) + np.array([0, 0.1])[:, None, None])
+        for _ in range(500)
+    ]
+    assert 0.92 <= np.mean([gain.low <= 0.1 <= gain.high for gain in found]) <= 0.98
+
+
+def test_the_best_of_many_claims_no_gain_where_there_is_none(rng):
+    honest, naive = [], []
+    for _ in range(150):
+        models, baseline = np.split(simulated(rng, 65), [64])
+        honest.append(analysis.selected_gain(models, baseline))
+        naive.append(analysis.paired_gain(models[models.mean((1, 2)).argmin()], baseline[0]))
+    assert np.mean([gain.low > 0 for gain in naive]) > 0.2
+    assert np.mean([gain.low <= 0 <= gain.high for gain in honest]) >= 0.95
+    assert np.mean([gain.estimate for gain in honest]) == approx(0, abs=0.02)
+
+
+def test_a_real_gain_among_many_is_found(rng):
+    figures = simulated(rng, 65)
+    figures[7] -= 0.5
+    gain = analysis.selected_gain(figures[:64], figures[64:])
+    assert 0 < gain.low < 0.5 < gain.high
+
+
+def test_surface_elasticities_and_winners():
+    d = np.random.default_rng(0).normal(0, 12, 3001)
+    early, late = np.array([5.0, 13, 40]), np.array([4.0, 10])
+    expected = [[np.expm1(np.maximum(-d / a, d / b)).sum() for b in late] for a in early]
+    assert_allclose(analysis.score_surface(d, 0 * d, early, late), expected, rtol=1e-5)
+    found = analysis.elasticities(d, 0 * d)
+    x = d[d > 0] / 10
+    assert found["late_scale"] == approx(-(x * np.exp(x)).sum() / expected[1][1], rel=1e-4)
+    # An error of -5 beats one of +5 just where the early scale is the more lenient.
+    winners = analysis.winners(np.array([[-5.0], [5.0]]), np.zeros(1), early, late)
+    assert (winners == (early[:, None] < late)).all()
+
+
+def test_sobol_indices_of_the_ishigami_function():
+    x, y, z = np.meshgrid(*[(np.arange(80) + 0.5) * np.pi / 40 - np.pi] * 3, indexing="ij")
+    first, total = analysis.sobol_indices(np.sin(x) + 7 * np.sin(y) ** 2 + 0.1 * z**4 * np.sin(x))
+    assert_allclose([first, total], [[0.3139, 0.4424, 0], [0.5576, 0.4424, 0.2437]], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("loss", "best"),
+    [
+        (losses.mse, 61.0),
+        (functools.partial(losses.linex, late_scale=10), 61 - 8**2 / 20),
+        (functools.partial(losses.pinball, quantile=0.1587), 61 - 8),
+    ],
+)
+def test_decoding_a_normal_distribution(loss, best):
+    bins = np.linspace(0, 125, 51)
+    p = analysis.normal_bins(np.array([61.0]), np.array([8.0]), bins)
+    found = analysis.decode(p, analysis.loss_table(loss, bins)[None], bins)
+    assert found.item() == approx(best, abs=0.15)
+
+
+def test_lower_bounds_cover_fresh_units_and_need_enough_units():
+    rng = np.random.default_rng(0)
+
+    def fleet(units):
+        rul = np.tile(np.linspace(120, 0, 40), (units, 1))
+        return np.clip(rul * rng.normal(1, 0.15, (units, 1)), 0, 125), rul
+
+    (predictions, rul), covered = fleet(2000), []
+    for _ in range(30):
+        margins = analysis.safety_margins(*fleet(60), 125, 0.9)
+        covered.append(np.mean(analysis.lower_bound(predictions, margins, 125) <= rul))
+    assert 0.895 <= np.mean(covered) <= 0.94
+    assert np.isinf(analysis.safety_margins(*fleet(8), 125, 0.9)).all()
+
+
+def test_policy_worked_example():
+    rul = np.tile([30.0, 20, 10, 0], (3, 1))
+    left = decisions.life_left_at_alarm(rul + np.array([[0], [0], [15]]), rul, np.array([10, 25]))
+    assert left.tolist() == [[10, 10, -np.inf], [20, 20, 10]]
+    # Judged on the first two units alone, the low threshold looks best, so the third one fails.
+    policy = analysis.cheapest_policy(left, np.full(3, 100.0), 10, 1)
+    assert policy == (1, approx(12 / 260), 1, 20)
+
+
+def test_sensitivity_of_a_run(run):
+    found = rj.sensitivity(run)
+    assert found.ranking.winners[16, 16] == run.describe(run.picks["score"])
+    assert found.surface[16, 16] == approx(run.table.val_score[run.picks["score"]], rel=1e-4)
+    assert_allclose(found.sobol.iloc[:, 2:].sum(axis=1), 1)
+
+
+def test_derivatives_through_training_match_finite_differences(data):
+    run = rj.run_sweep(data, loss="asymmetric_mse", grid={"alpha_late": [2]}, **QUICK)
+    table = rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
+    assert table.constant.unique().tolist() == [
+        "alpha_early",
+        "alpha_late",
+        "learning_rate",
+        "weight_decay",
+    ]
+    assert_allclose(table.derivative, table["finite difference"], rtol=0.05, atol=0.01)
+    assert table.derivative.abs().min() > 1e-3
+    assert table.agree.all()

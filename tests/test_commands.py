@@ -1,0 +1,171 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pytest import approx
+
+import rul_jax as rj
+
+
+@pytest.fixture
+def today(data, tmp_path):
+    data.test.to_frame().iloc[::-1, ::-1].to_csv(tmp_path / "today.csv", index=False)
+    return tmp_path / "today.csv"
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--grid late_scale=0,5", "late_scale must be positive, not 0"),
+        ("--early-scale -1", "early_scale must be positive"),
+        ("--grid late_scale=a", "cannot read late_scale=a"),
+        ("--grid late_scale=nan", "finite"),
+        ("--grid late_scale", "NAME=VALUES"),
+        ("--grid lateness=1", "unknown constant 'lateness'"),
+        ("--loss nasal", "unknown loss 'nasal'"),
+        ("--method guess", "unknown method 'guess'"),
+        ("--model rnn", "invalid choice"),
+        ("--model cnn --window 4", "at least 9 rows"),
+        ("--folds 1", "at least 2"),
+        ("--grid early_scale=1:9:999 --grid late_scale=1:9:999", "998,002 points"),
+        ("--seeds 100000", "32,500,000 members need"),
+        ("--unit id", "tables only"),
+        ("missing.csv", "no such file"),
+    ],
+)
+def test_bad_flags(tmp_path, refused, flags, complaint):
+    assert complaint in refused("sweep", "--out", tmp_path, *flags.split())
+
+
+def test_run_folder(folder, run, refused):
+    record = json.loads((folder / "run.json").read_text())
+    assert record["member_steps"] == (7 + 1) * 3 * 2 * record["steps"]
+    results = pd.read_csv(folder / "results.csv", index_col="row")
+    assert_allclose(results.val_score, run.results.val_score)
+    assert pd.read_csv(folder / "predictions.csv").pick.unique().tolist() == [
+        "rmse",
+        "score",
+        "knee",
+    ]
+    assert "already holds a run" in refused("sweep", "--out", folder)
+
+
+def test_other_files_are_not_overwritten(tmp_path, folder, today, refused):
+    (tmp_path / "results.csv").write_text("mine")
+    assert "already holds results.csv" in refused("sweep", "--out", tmp_path)
+    assert "exists and is something else" in refused("predict", folder, today, "--out", today)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "complaint"),
+    [
+        ("run.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "newer format"),
+        ("run.json", lambda b: b[:99], "damaged"),
+        ("run.json", lambda b: b"[]", "damaged"),
+        ("weights.safetensors", lambda b: b[:-4] + b"oops", "damaged: weights.safetensors"),
+    ],
+)
+def test_damaged_and_newer_runs(folder, tmp_path, refused, name, edit, complaint):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / name).write_bytes(edit((copy / name).read_bytes()))
+    assert complaint in refused("report", copy)
+
+
+def test_a_run_stored_in_format_1_still_opens():
+    folder = Path(__file__).parent / "format-1"
+    run, saved = rj.load_run(folder), pd.read_csv(folder / "predictions.csv", dtype={"unit": str})
+    found = rj.predict(run, folder / "simulated-fleet.csv").set_index("unit").prediction
+    expected = saved.query("pick == 'score'")
+    assert_allclose(found[expected.unit], expected.prediction, atol=2e-3)
+
+
+def test_a_new_process_predicts_what_the_run_did(folder, run, today, tmp_path):
+    command = ["predict", folder, today, "--out", tmp_path / "out.csv"]
+    subprocess.run([sys.executable, "-m", "rul_jax", *command], check=True)
+    found = pd.read_csv(tmp_path / "out.csv")
+    assert found.prediction.is_monotonic_increasing
+    assert (found.lower_bound <= found.prediction).all()
+    expected = run.arrays["test_predictions"][run.picks["score"]]
+    assert_allclose(found.sort_values("unit").prediction, expected, atol=2e-3)
+
+
+def test_every_route_predicts_again(run, data):
+    for row in run.table.groupby("method").tail(1).index:
+        found = rj.predict(run, data.test, pick=row).set_index("unit").prediction[data.test.units]
+        assert_allclose(found, run.arrays["test_predictions"][row], atol=0.02)
+
+
+def test_strange_readings_are_flagged_and_ids_stay_text(folder, data, tmp_path, cli, refused):
+    table = data.test.to_frame()
+    table.loc[table.unit == "2", "sensor_3"] += 9
+    table.loc[table.unit == "3", "load"] += 40
+    table.replace({"unit": {"1": "=1+1", "4": "007"}}).to_csv(tmp_path / "t.csv")
+    cli("predict", folder, tmp_path / "t.csv", "--out", tmp_path / "out.csv")
+    found = pd.read_csv(tmp_path / "out.csv", dtype={"unit": str}, index_col="unit")
+    assert {"'=1+1", "007"} < set(found.index)
+    assert sorted(found.index[found.out_of_range]) == ["2", "3"]
+    assert found.out_of_range_columns["2"] == "sensor_3"
+    table.drop(columns="sensor_2").to_csv(tmp_path / "t.csv")
+    assert "no column 'sensor_2'" in refused(
+        "predict", folder, tmp_path / "t.csv", "--out", tmp_path / "out.csv"
+    )
+
+
+def test_decisions(folder, run, today, tmp_path, cli):
+    soon, slow = (rj.decide(run, rj.Costs(10, 1, lead)) for lead in (0, 30))
+    ours, fixed_age, foresight = soon.comparison["cost per unit of time"]
+    assert foresight == approx(1 / run.arrays["val_life"].mean())
+    assert foresight < ours < fixed_age
+    assert slow.threshold > soon.threshold + 15
+    costs = "--failure-cost", 10, "--replacement-cost", 1, "--lead-time", 30
+    assert "perfect foresight" in cli("predict", folder, today, "--out", tmp_path / "o.csv", *costs)
+    found = pd.read_csv(tmp_path / "o.csv")
+    assert (found["replace"] == (found.prediction <= slow.threshold)).all()
+
+
+def test_score(tmp_path, cli):
+    d = np.random.RandomState(0).normal(0, 8, 100)
+    table = pd.DataFrame({"True RUL": 60, "late": 66 + d, "early": 54 + d})
+    table.to_csv(tmp_path / "p.csv", sep=";", decimal=",")
+    found = json.loads(cli("score", tmp_path / "p.csv", "--json"))
+    assert (found["rmse"], found["nasa_score"]) == approx((10.34, 180.1), abs=0.05)
+    early = found["models"]["early"]
+    assert early["intervals"]["nasa_score"][0] < 111.4 < early["intervals"]["nasa_score"][1]
+    assert early["shift_frontier"][0]["rmse"] == approx(d.std())
+    best = min(
+        np.expm1(np.maximum(-(d + s) / 13, (d + s) / 10)).sum() for s in np.linspace(-5, 5, 2001)
+    )
+    assert early["shift_frontier"][-1]["nasa_score"] == approx(best, rel=1e-4)
+    assert {row["winner"] for row in found["ranking"]} == {"early", "late"}
+    assert "180 (" in cli("score", tmp_path / "p.csv")
+
+
+def test_score_resamples_units_not_rows():
+    one = pd.read_csv(
+        io.StringIO("unit,target,model\n" + "".join(f"{i},50,{40 + i}\n" for i in range(20)))
+    )
+    once, repeated = (rj.score(pd.concat([one] * n)).metrics.set_index("metric") for n in (1, 9))
+    assert_allclose(
+        *(table.loc["rmse", ["low", "high"]].to_numpy(float) for table in (once, repeated))
+    )
+
+
+def test_score_reads_a_runs_own_predictions(folder, run):
+    found = rj.score(folder / "predictions.csv").metrics.query("metric == 'nasa_score'")
+    assert_allclose(found.estimate, run.table.test_score[[*run.picks.values()]], rtol=1e-5)
+
+
+def test_sensitivity_and_report(folder, tmp_path, cli):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    assert "Sobol" in cli("sensitivity", copy)
+    cli("report", copy, "--format", "pdf")
+    assert (copy / "figures" / "frontier.pdf").read_bytes().startswith(b"%PDF")
+    assert r"early\_scale" in (copy / "tables" / "picks.tex").read_text()
+    assert "cannot be told from" in cli("report", folder, copy, "--out", tmp_path / "both.html")
