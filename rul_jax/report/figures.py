@@ -1,6 +1,7 @@
 """Matplotlib figures of a run. None of them touches pyplot or its global state."""
 
 import io
+import itertools
 from collections.abc import Mapping
 
 import matplotlib as mpl
@@ -55,52 +56,53 @@ def _frontier_axes(run: Run) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _front(axes: Axes, points: np.ndarray, color: str, label: str) -> np.ndarray:
+def _front(axes: Axes, rows: pd.DataFrame, color: str, label: str) -> None:
+    points = rows[OBJECTIVE_COLUMNS].to_numpy()
     front = points[analysis.non_dominated(points)]
-    front = front[np.argsort(front[:, 0])]
-    axes.plot(*front.T, ".-", color=color, label=label, drawstyle="steps-post", linewidth=1.6)
-    return front
+    axes.plot(*front[np.argsort(front[:, 0])].T, color=color, label=label, drawstyle="steps-post")
+
+
+def _band(axes: Axes, run: Run, rows: pd.DataFrame, color: str) -> None:
+    """From the best frontier that one seed attains to the worst."""
+    mse, score = (run.by_unit[name][rows.index].mean(-1).T for name in ("mse", "score"))
+    x = np.linspace(*axes.get_xlim(), 300)
+    reached = analysis.attainment(np.stack([np.sqrt(mse), score], -1), x)
+    reached = np.minimum(reached, 2 * axes.get_ylim()[1])
+    axes.fill_between(x, reached.min(0), reached.max(0), color=color, alpha=0.12, linewidth=0)
 
 
 @_styled
 def frontier(run: Run) -> Figure:
-    """Every method's points and frontier, with the range that single seeds attain."""
+    """Each method's and loss's points and frontier, with the range that single seeds attain."""
     figure, axes = _frontier_axes(run)
-    shown = run.sound.query("candidate or method == 'shift'")
-    groups = shown.method.where(
-        (shown.method == "shift") | (shown.loss != "mse") | (shown.loss == "mse").all()
-    )
-    labels = (groups + (" " + shown.loss).where(shown.method != "shift", "")).fillna("")
-    near = run.table.loc[[*run.frontier.index, *run.baselines.values()], OBJECTIVE_COLUMNS]
-    low = np.minimum(near.min(), shown[OBJECTIVE_COLUMNS].min()).to_numpy()
-    span = np.maximum(near.max().to_numpy() - low, 0.03 * low)
-    limits = np.stack([low - 0.25 * span, low + 1.7 * span])
-    colors = iter(PALETTE * len(set(labels)))
-    for label, rows in shown.groupby(labels, sort=False):
-        color = _GREY if label == "shift" else next(colors) if label else "black"
-        points = rows[OBJECTIVE_COLUMNS].to_numpy()
-        layer = {"shift": 3, "": 5}.get(str(label), 4)  # the MSE model hides its own shift by 0
-        dots = axes.scatter(*points.T, s=26, color=color, alpha=0.4, linewidths=0, zorder=layer)
-        dots.set_urls([f"#row-{row}" for row in rows.index])
-        if label:
-            _front(axes, points, color, "MSE, shifted" if label == "shift" else str(label))
-        if label and run.settings.seeds > 1:
-            mse, score = (run.by_unit[name][rows.index].mean(-1).T for name in ("mse", "score"))
-            x = np.linspace(*limits[:, 0], 300)
-            reached = analysis.attainment(np.stack([np.sqrt(mse), score], -1), x)
-            reached = np.minimum(reached, 2 * limits[1, 1])
-            axes.fill_between(x, reached.min(0), reached.max(0), color=color, alpha=0.12, lw=0)
+    named = pd.Series(run.picks | run.baselines)
+    near = run.table.loc[named, OBJECTIVE_COLUMNS]
+    low = run.compared[OBJECTIVE_COLUMNS].min().to_numpy()
+    span = np.fmax(near.max().to_numpy() - low, 0.03 * low)
+    x, y = np.transpose([low - 0.25 * span, low + 2 * span])
+    bands = run.settings.seeds > 1
+    title = f"{run.info['data']['name']}: the frontier and the points near it"
+    axes.set(xlim=x, ylim=y, title=title + "; bands span the seeds" * bands)
 
-    named = pd.Series(run.picks | {"MSE": run.baselines["MSE"]})
+    colors = itertools.cycle(PALETTE)
+    for method, of_method in run.compared.groupby("method", sort=False):
+        # MSE is the symmetric end of every loss's frontier.
+        for loss in [name for name in of_method.loss.unique() if name != "mse"] or ["mse"]:
+            rows, shift = of_method[of_method.loss.isin([loss, "mse"])], method == "shift"
+            color = _GREY if shift else next(colors)
+            _front(axes, rows, color, "MSE, shifted" if shift else f"{method} {loss}")
+            points = rows[OBJECTIVE_COLUMNS].to_numpy().T
+            dots = axes.scatter(*points, 28, color, alpha=0.55, linewidths=0, zorder=4 - shift)
+            dots.set_urls([f"#row-{row}" for row in rows.index])
+            if bands:
+                _band(axes, run, rows, color)
+
     for row, names in named.groupby(named):
         point = run.table.loc[row, OBJECTIVE_COLUMNS].to_numpy(float)
         axes.plot(*point, "o", markersize=10, color="black", fillstyle="none")
-        axes.annotate(
-            ", ".join(names.index), point, (-8, -12), textcoords="offset points", ha="right"
-        )
-    title = f"{run.info['data']['name']}: the frontier and the points near it"
-    bands = "; bands span the seeds" * (run.settings.seeds > 1)
-    axes.set(xlim=limits[:, 0], ylim=limits[:, 1], title=title + bands)
+        offset = (-7, -12) if row in run.picks.values() else (7, 6)
+        align = "right" if offset[0] < 0 else "left"
+        axes.annotate(", ".join(names.index), point, offset, textcoords="offset points", ha=align)
     figure.legend(loc="outside lower center", ncols=4)
     return figure
 
@@ -111,8 +113,9 @@ def frontiers(runs: Mapping[str, Run]) -> Figure:
     figure, axes = _frontier_axes(next(iter(runs.values())))
     if len({run.cap for run in runs.values()}) > 1:
         axes.set_xlabel("Validation RMSE (each run's own capped labels)")
-    for (name, run), color in zip(runs.items(), PALETTE * len(runs), strict=False):
-        _front(axes, run.frontier[OBJECTIVE_COLUMNS].to_numpy(), color, name)
+    for (name, run), color in zip(runs.items(), itertools.cycle(PALETTE)):
+        _front(axes, run.frontier, color, name)
+        axes.plot(*run.frontier[OBJECTIVE_COLUMNS].to_numpy().T, "o", color=color, markersize=4)
         axes.plot(*run.table.loc[run.baselines["MSE"], OBJECTIVE_COLUMNS], "x", color=color)
     axes.set_title("Frontiers; a cross marks each run's MSE model")
     axes.legend()

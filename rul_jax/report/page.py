@@ -108,7 +108,7 @@ def _points(run: Run, units: np.ndarray) -> dict[str, Any]:
     """What the page shows on a click: per row, an error histogram and a few trajectories."""
     # Thin the trajectories of a very large grid, to keep the page small.
     every = max(len(run.sound) // 1500, 1)
-    edges = np.linspace(-0.4, 0.4, 41) * run.cap
+    edges = np.linspace(-0.4, 0.4, 42) * run.cap
 
     def describe(row: int) -> dict[str, Any]:
         predictions, point = run.arrays["val_predictions"][row], run.table.loc[row]

@@ -58,6 +58,11 @@ class Run:
         """The rows of ``table`` none of whose members was flagged."""
         return self.table[self.table.status == "ok"]
 
+    @property
+    def compared(self) -> pd.DataFrame:
+        """The sound candidates, and the shift baseline."""
+        return self.sound.query("candidate or method == 'shift'")
+
     @cached_property
     def picks(self) -> dict[str, int]:
         """Rows of ``table`` chosen on validation: ``rmse``, ``score``, ``knee``, maybe ``limit``."""
@@ -154,8 +159,7 @@ class Run:
     @property
     def hypervolumes(self) -> dict[str, float]:
         """The validation hypervolume of each method."""
-        compared = self.sound.query("candidate or method == 'shift'").groupby("method", sort=False)
         return {
             str(method): analysis.hypervolume(rows[OBJECTIVE_COLUMNS].to_numpy(), self.reference)
-            for method, rows in compared
+            for method, rows in self.compared.groupby("method", sort=False)
         }

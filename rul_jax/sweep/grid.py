@@ -18,11 +18,14 @@ from rul_jax.training.constants import constants_of
 
 MAX_POINTS = 100_000
 
-_SCALES = (5, 7, 10, 13, 18, 25, 35, 50)
+_SCALES: dict[str, tuple[float, ...]] = {
+    "early_scale": (8, 9.5, 11, 13, 15, 18, 22, 30),
+    "late_scale": (6, 7, 8.5, 10, 12, 15, 19, 25),
+}
 _ALPHAS = (0.7, 1, 1.3, 1.6, 2, 3, 5, 8)
 DEFAULT_GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
-    "nasa": {"early_scale": _SCALES, "late_scale": _SCALES},
-    "nasa_clipped": {"early_scale": _SCALES, "late_scale": _SCALES},
+    "nasa": _SCALES,
+    "nasa_clipped": _SCALES,
     "asymmetric_mse": {"alpha_late": _ALPHAS},
     "hybrid": {"late_penalty": (0.1, 0.3, 0.6, 1, 1.5, 2, 4, 7)},
     "weighted_asymmetric_mse": {"alpha_late": _ALPHAS},
@@ -33,6 +36,7 @@ DEFAULT_GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
 }
 """What each loss sweeps when no grid is given, at a cap of 125."""
 
+_WINDOW_DECAY = {"mlp": 2.0, "cnn": 3.0}  # raw windows overfit far sooner than history does
 _TIMES = ("linear_beyond", "clip_error", "delta", "max_rul")
 _POSITIVE = (*_TIMES, "early_scale", "late_scale", "alpha_early", "alpha_late", "w_max")
 _DOMAINS: dict[str, tuple[tuple[str, ...], Callable[[float], bool]]] = {
@@ -102,6 +106,8 @@ def training_defaults(settings: Settings) -> dict[str, float | None]:
     optimizer.pop("steps", None)
     if optimizer.get("learning_rate", 0) is None:
         optimizer["learning_rate"] = constants_of(adamw, after=0)["learning_rate"]
+    if settings.optimizer is None and settings.features == "window":
+        optimizer["weight_decay"] = _WINDOW_DECAY.get(name_of(settings.model), 1.0)
     defaults = {"cap": settings.cap, **optimizer, **OBJECTIVES[settings.objective].defaults()}
     if OBJECTIVES[settings.objective].tasks > 1:
         gamma = 2.0 if settings.health_loss == "focal" else 0.0

@@ -21,7 +21,7 @@ function histogram(title, counts, reach) {
   const [width, tallest] = [WIDTH / counts.length, Math.max(...counts)];
   const bars = counts.map((count, i) => {
     const height = ((HEIGHT - TOP) * count) / tallest;
-    const fill = i < counts.length / 2 ? "#0072B2" : "#D55E00";
+    const fill = ["#0072B2", "#999", "#D55E00"][1 + Math.sign(2 * i + 1 - counts.length)];
     return shape("rect", { x: i * width, y: HEIGHT - height, width, height, fill });
   });
   return chart(title, [-reach, 0, reach], bars);
@@ -69,7 +69,7 @@ form.oninput = () => {
   const mean = (f) => errors.reduce((sum, d) => sum + f(d) * density(d), 0) / errors.reduce((sum, d) => sum + density(d), 0);
   byId("rmse").textContent = short(Math.sqrt(mean((d) => d * d)));
   byId("score").textContent = short(mean((d) => Math.expm1(d < 0 ? -d / value.early : d / value.late)));
-  const counts = Array.from({ length: 60 }, (_, i) => density((data.reach * (i - 29.5)) / 30));
+  const counts = Array.from({ length: 61 }, (_, i) => density((data.reach * (i - 30)) / 30.5));
   byId("explored").replaceChildren(histogram("Simulated errors", counts, data.reach));
 };
 form.oninput();

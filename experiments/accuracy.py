@@ -1,0 +1,119 @@
+"""Accuracy on C-MAPSS: ``python -m experiments.accuracy [PART...]``."""
+
+import functools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import rul_jax as rj
+from experiments.common import main
+from rul_jax.data.cmapss import SUBSETS
+from rul_jax.report.tables import number
+from rul_jax.sweep import Problem
+
+Table = Iterator[dict[str, Any]]
+SEEDS = range(5)
+load = functools.cache(rj.data.load)
+
+
+@functools.cache
+def default_run(subset: str, seed: int) -> rj.Run:
+    return rj.run_sweep(load(subset), seed=seed)
+
+
+def picked(run: rj.Run, part: str = "test", suffix: str = "") -> tuple[float, float]:
+    """RMSE of the ``rmse`` pick and score of the ``score`` pick."""
+    return tuple(run.table.loc[run.picks[x], f"{part}_{x}{suffix}"] for x in ("rmse", "score"))
+
+
+def cell(pairs: list) -> str:
+    """Mean and standard deviation over seeds, of RMSE and then of the score."""
+    spread = np.std(pairs, axis=0, ddof=1) if len(pairs) > 1 else [None] * 2
+    parts = zip(np.mean(pairs, axis=0), spread, strict=True)
+    return " / ".join(
+        number(m) + ("" if s is None else f" ± {s:.{2 if m < 100 else 0}f}") for m, s in parts
+    )
+
+
+def boosted(subset: str, seed: int) -> tuple[float, float]:
+    """Scikit-learn's gradient boosting at its defaults, on the same features and folds."""
+    data, predictions = load(subset), []
+    problem = Problem.prepare(data, "history", 125, 5, seed)
+    for fold in range(5):
+        rows = problem.rows(fold)
+        x, pool = np.asarray(rows.features), rows.pool[: rows.size]
+        model = HistGradientBoostingRegressor(early_stopping=False).fit(
+            x[pool], rows.rul[pool].clip(max=125)
+        )
+        predictions.append(model.predict(x[problem.fleet.last[problem.fold < 0]]).clip(0, 125))
+    pair = np.mean(predictions, axis=0), data.test.left.clip(max=125)
+    return float(rj.metrics.rmse(*pair)), float(rj.metrics.nasa_score(*pair))
+
+
+def defaults() -> Table:
+    """RMSE of the rmse pick / score of the score pick: mean and standard deviation of five seeds."""
+    figures = {
+        "test, capped, summed score": lambda *key: picked(default_run(*key)),
+        "test, uncapped, summed score": lambda *key: picked(default_run(*key), suffix="_uncapped"),
+        "out of fold, capped, mean score": lambda *key: picked(default_run(*key), "val"),
+        "gradient boosting: test, capped": boosted,
+    }
+    for name, figure in figures.items():
+        yield {"": name} | {
+            subset: cell([figure(subset, seed) for seed in SEEDS]) for subset in SUBSETS
+        }
+
+
+def bounds() -> Table:
+    """The score pick's 90% lower bound on all test engines, against uncapped labels."""
+    for seed in SEEDS:
+        held, gaps = [], []
+        for subset in SUBSETS:
+            test = load(subset).test
+            fleet = rj.predict(default_run(subset, seed), test).set_index("unit").loc[test.units]
+            held += [*(fleet.lower_bound <= test.left)]
+            gaps += [*(fleet.prediction - fleet.lower_bound)]
+        yield {
+            "seed": seed,
+            "engines": len(held),
+            "holds": f"{np.mean(held):.1%}",
+            "mean gap": float(np.mean(gaps)),
+        }
+
+
+def windows() -> Table:
+    """Models that see 30 rows and no more, at MSE and nasa 13/10: test, capped, summed, one seed."""
+    for model in rj.models.NETWORKS:
+        options = {"model": model, "features": "window", "grid": {"late_scale": [10]}}
+        yield {"model": model} | {
+            s: cell([picked(rj.run_sweep(load(s), **options))]) for s in SUBSETS
+        }
+
+
+def tables() -> Table:
+    """Out-of-fold RMSE of MSE models when the training file is an ordinary CSV with other names."""
+    for subset in SUBSETS:
+        frame = load(subset).train.to_frame().drop(columns=["rul", "censored"])
+        frame.columns = ["Engine No", "Flight Cycles", *(f"tag {100 + i}" for i in range(24))]
+        with tempfile.TemporaryDirectory() as scratch:
+            frame.to_csv(path := Path(scratch) / "fleet.csv", index=False)
+            built_in, own, capped = (
+                rj.run_sweep(data, loss="mse", seeds=3, cap=cap)
+                for data, cap in ((subset, None), (path, None), (path, 125))
+            )
+        base = built_in.table.val_rmse[0]
+        yield {
+            "subset": subset,
+            "built in": base,
+            "table's own cap": own.cap,
+            "at that cap": f"{own.table.val_rmse[0] / base - 1:+.1%}",
+            "at cap 125": f"{capped.table.val_rmse[0] / base - 1:+.1%}",
+        }
+
+
+if __name__ == "__main__":
+    main(defaults=defaults, bounds=bounds, windows=windows, tables=tables)

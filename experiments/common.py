@@ -1,0 +1,57 @@
+"""What the experiments share."""
+
+import argparse
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+import psutil
+
+from rul_jax.commands import keep_compilations
+from rul_jax.report.tables import to_markdown
+
+
+def main(**parts: Callable[[], Iterable[dict[str, Any]]]) -> None:
+    """Run the parts named on the command line, or all, and print each one's rows as a table."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default all")
+    chosen = parser.parse_args().parts or parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"unknown part {unknown.pop()}")
+    keep_compilations()
+    for name in chosen:
+        table = to_markdown(pd.DataFrame(parts[name]()))
+        print(f"## {name}\n\n{parts[name].__doc__}\n\n{table}\n", flush=True)
+
+
+def seconds(*functions: Callable[[], object], repeats: int = 7, calls: int = 1) -> list[float]:
+    """Median seconds per call, after a warm-up. The functions take turns, so noise hits all."""
+
+    def once(function: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        for _ in range(calls):
+            function()
+        return (time.perf_counter() - started) / calls
+
+    rounds = [[*map(once, functions)] for _ in range(repeats + 1)]
+    return [*map(statistics.median, zip(*rounds[1:], strict=True))]
+
+
+def whole_process(*command: object, **env: str) -> tuple[float, float]:
+    """Seconds and peak resident gigabytes of a child process, start-up included."""
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        child = psutil.Popen([*map(str, command)], env=os.environ | env, stdout=log, stderr=log)
+        while child.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, child.memory_info().rss)
+            time.sleep(0.01)
+        if child.returncode:
+            log.seek(0)
+            raise RuntimeError(f"{command} failed: {log.read()[-2000:]}")
+    return time.perf_counter() - started, peak / 1e9

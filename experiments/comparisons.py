@@ -1,0 +1,81 @@
+"""Losses, methods and objectives, out of fold: ``python -m experiments.comparisons [PART...]``."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import rul_jax as rj
+from experiments.common import main
+from rul_jax.analysis import Interval, paired_gain, selected_gain
+from rul_jax.data.cmapss import SUBSETS
+
+Table = Iterator[dict[str, Any]]
+
+
+@functools.cache
+def sweep(subset: str, **options: Any) -> rj.Run:
+    data = dataclasses.replace(rj.data.load(subset), test=None)
+    return rj.run_sweep(data, seeds=2, **options | {"grid": dict(options.get("grid", ()))})
+
+
+def everything(subset: str) -> rj.Run:
+    return sweep(subset, loss=tuple(rj.losses.LOSSES), method=("train", "distribution", "shift"))
+
+
+def percent(gain: Interval, base: float) -> str:
+    return "{:+.1f} ({:+.0f} to {:+.0f})".format(*100 * np.array(gain) / base)
+
+
+def against_shift(run: rj.Run, query: str) -> str:
+    score = [run.by_unit["score"][run.sound.query(q).index] for q in (query, "method == 'shift'")]
+    return percent(selected_gain(*score), run.table.val_score[run.baselines["shift"]])
+
+
+def losses() -> Table:
+    """Percent of the best shift's mean score that each loss's best point saves, with 95% interval."""
+    for loss in rj.losses.LOSSES:
+        query = f"method == 'train' and loss == '{loss}'"
+        yield {"loss": loss} | {s: against_shift(everything(s), query) for s in SUBSETS}
+
+
+def methods() -> Table:
+    """Over all losses: lowest RMSE / lowest mean score (hypervolume as a share of train's)."""
+
+    def cell(run: rj.Run, method: str) -> str:
+        rows, volumes = run.sound[run.sound.method == method], run.hypervolumes
+        share = volumes[method] / volumes["train"]
+        return f"{rows.val_rmse.min():.2f} / {rows.val_score.min():.2f} ({share:.0%})"
+
+    for method in ("train", "distribution", "shift"):
+        yield {"method": method} | {s: cell(everything(s), method) for s in SUBSETS}
+
+
+def objectives() -> Table:
+    """Each objective with MSE as its RUL term. Gains are against single, with 95% intervals."""
+    floor = 0.05 / 1.05  # what GABA's weights are when the floor binds
+    variants = {name: {"objective": name} for name in rj.training.OBJECTIVES}
+    variants["fixed at the floor"] = {"objective": "fixed", "grid": (("task_weight", floor),)}
+    for subset in SUBSETS:
+        single = sweep(subset, loss="mse", objective="single")
+        for name, options in variants.items():
+            run = sweep(subset, loss="mse", **options)
+            row = run.table.loc[0]
+            rmse = paired_gain(run.by_unit["mse"][0], single.by_unit["mse"][0], np.sqrt)
+            score = paired_gain(run.by_unit["score"][0], single.by_unit["score"][0])
+            yield {
+                "subset": subset,
+                "objective": name,
+                "RMSE": row.val_rmse,
+                "RMSE gain": "{:+.2f} ({:+.2f} to {:+.2f})".format(*rmse),
+                "score gain, %": percent(score, single.table.val_score[0]),
+                "late": f"{row.val_late:.0%}",
+                "macro F1": row.get("val_health_f1", np.nan),
+                "final RUL weight": float(run.arrays["train/weight"][0, -1, 0]),
+            }
+
+
+if __name__ == "__main__":
+    main(losses=losses, methods=methods, objectives=objectives)

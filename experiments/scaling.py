@@ -1,0 +1,141 @@
+"""How our own costs grow and compare: ``python -m experiments.scaling [PART...]``."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.csv
+
+import rul_jax as rj
+from experiments.common import main, seconds, whole_process
+
+Table = Iterator[dict[str, Any]]
+RUL_JAX = sys.executable, "-m", "rul_jax"
+
+
+def members() -> Table:
+    """Whole sweeps of FD004 at 1 epoch, with 4 folds."""
+    for count in (64, 512, 4096):
+        with tempfile.TemporaryDirectory() as out:
+            flags = f"--grid late_scale=5:20:{count // 4 - 1} --folds 4 --epochs 1".split()
+            took, peak = whole_process(*RUL_JAX, "sweep", "FD004", "--out", out, *flags)
+            page = (Path(out) / "report.html").stat().st_size / 1e6
+        yield {"members": count, "seconds": took, "peak GB": peak, "report MB": page}
+
+
+def simulated_table(path: Path, rows: int) -> None:
+    """A simulated fleet of about so many rows, in 30 columns."""
+    frame = rj.data.simulate(rows // 209, 0, sensors=27).train.to_frame().iloc[:, :30]
+    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(frame), path)
+
+
+def rows() -> Table:
+    """Whole sweeps (2 points, 1 epoch) of a simulated CSV with 30 columns. FD004 has 61,249 rows."""
+    for count in (61_249, 612_490, 5_000_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            simulated_table(table := Path(scratch) / "fleet.csv", count)
+            flags = "--out", f"{scratch}/run", "--grid", "late_scale=10", "--epochs", 1
+            took, peak = whole_process(*RUL_JAX, "sweep", table, *flags)
+            ranked = whole_process(
+                *RUL_JAX, "predict", flags[1], table, "--out", f"{scratch}/o.csv"
+            )
+        yield {
+            "rows": count,
+            "sweep s": took,
+            "peak GB": peak,
+            "predict s": ranked[0],
+            "its peak GB": ranked[1],
+        }
+
+
+def commands() -> Table:
+    """Seconds for each command as a whole process, the first time and with its compilations cached."""
+    with tempfile.TemporaryDirectory() as scratch:
+        run, fleet, cache = f"{scratch}/run", f"{scratch}/fleet.csv", f"{scratch}/cache"
+        rj.data.load("FD004").test.to_frame().to_csv(fleet)
+        rng = np.random.default_rng(0)
+        for size in (100, 1_000_000):
+            true = rng.uniform(0, 125, size)
+            columns = {"unit": np.arange(size) // 10, "target": true, "model": rng.normal(true, 10)}
+            pyarrow.csv.write_csv(pyarrow.table(columns), f"{scratch}/{size}.csv")
+        calls = {
+            "--help": ["--help"],
+            "sweep FD004": ["sweep", "FD004", "--out", run + "{}"],
+            "predict, 248 units": ["predict", run + "0", fleet, "--out", f"{scratch}/out.csv"],
+            "report": ["report", run + "0"],
+            "sensitivity": ["sensitivity", run + "0"],
+            "score, 100 rows": ["score", f"{scratch}/100.csv"],
+            "score, 1,000,000 rows": ["score", f"{scratch}/1000000.csv"],
+        }
+        for name, call in calls.items():
+            yield {"command": name} | {
+                label: whole_process(
+                    *RUL_JAX, *(x.format(i) for x in call), JAX_COMPILATION_CACHE_DIR=cache
+                )[0]
+                for i, label in enumerate(("first", "again"))
+            }
+
+
+def report() -> Table:
+    """What the report adds to the default FD001 sweep, imports and compilation included."""
+    script = "import sys, rul_jax as rj; rj.save_run(rj.run_sweep('FD001'), sys.argv[1])"
+    with tempfile.TemporaryDirectory() as scratch:
+        plain, full = (
+            whole_process(
+                *command, f"{scratch}/{i}", JAX_COMPILATION_CACHE_DIR=f"{scratch}/cold{i}"
+            )[0]
+            for i, command in enumerate(
+                [(sys.executable, "-c", script), (*RUL_JAX, "sweep", "FD001", "--out")]
+            )
+        )
+    yield {"without s": plain, "with s": full, "added": f"{full / plain - 1:.0%}"}
+
+
+def distribution() -> Table:
+    """A 256-point frontier by each method. Seconds are training, plus decoding once compiled."""
+    grid = {"early_scale": "7:30:16:log", "late_scale": "5:25:16:log"}
+    for subset in ("FD001", "FD004"):
+        trained, decoded = (
+            rj.run_sweep(subset, method=m, grid=grid) for m in ("train", "distribution")
+        )
+        (decoding,) = seconds(lambda run=decoded: rj.decode(run, grid=grid), repeats=3)
+        cost = decoded.info["train_seconds"] + decoding
+        yield {
+            "subset": subset,
+            "train s": trained.info["train_seconds"],
+            "distribution s": cost,
+            "of which decoding": decoding,
+            "ratio": trained.info["train_seconds"] / cost,
+            "hypervolume": f"{decoded.hypervolumes['distribution'] / trained.hypervolumes['train']:.1%}",
+        }
+
+
+def surface() -> Table:
+    """Milliseconds for a 64 x 64 score surface over 100,000 errors."""
+    d, scales = np.random.default_rng(0).normal(0, 12, 100_000), np.linspace(5, 30, 64)
+
+    def loop() -> list:
+        return [[np.expm1(d / np.where(d < 0, -a, b)).sum() for b in scales] for a in scales]
+
+    def ours() -> Any:
+        return rj.analysis.score_surface(d, 0 * d, scales, scales).block_until_ready()
+
+    np.testing.assert_allclose(ours(), loop(), rtol=1e-4)
+    fast, slow = seconds(ours, loop, repeats=3)
+    yield {"rul_jax": 1e3 * fast, "NumPy loop": 1e3 * slow, "ratio": slow / fast}
+
+
+def objectives() -> Table:
+    """Microseconds per member-step on FD001, for 80 members of the default MLP."""
+    for objective in ("single", "fixed", "gaba"):
+        info = rj.run_sweep("FD001", objective=objective, grid={"late_scale": "5:20:15"}).info
+        yield {"objective": objective, "step": info["train_seconds"] / info["member_steps"] * 1e6}
+
+
+if __name__ == "__main__":
+    parts = members, rows, commands, report, distribution, surface, objectives
+    main(**{part.__name__: part for part in parts})
