@@ -1,4 +1,8 @@
-"""The same training in PyTorch: stock layers, fused AdamW and data in memory."""
+"""The same training in PyTorch: stock layers, fused AdamW and data in memory.
+
+The MLP uses the fused ``nn.SiLU``, which our activation approximates; spelling ours out in tensor
+operations would only slow PyTorch down.
+"""
 
 import math
 import pickle

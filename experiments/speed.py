@@ -69,18 +69,24 @@ def peak_rate() -> float:
 def flops(job: pytorch.Job) -> int:
     """Matrix work in one member's step, as PyTorch counts it for the stock layers."""
     x = torch.ones(job.batch, job.window or 1, job.features.shape[1])
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    # The counter cannot see inside oneDNN's fused LSTM.
+    with (
+        torch.backends.mkldnn.flags(False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):
         pytorch.network(job)(x).sum().backward()
     return counter.get_total_flops()
 
 
-def race(pool: ProcessPoolExecutor, subset: str, repeats: int, **options: Any) -> dict[str, Any]:
+def race(
+    pool: ProcessPoolExecutor, subset: str, repeats: int, effort: int, **options: Any
+) -> dict[str, Any]:
     """Microseconds per member-step on each side, taking turns."""
     small, cores = options["model"] == "mlp", len(workers())
-    steps = (400 if small else 100) * 256 // max(options.get("batch", 256), 128)
+    steps = effort * (5 if small else 1) * 256 // max(options.get("batch", 256), 128)
     settings, recipe, problem, (job, *_) = prepare(subset, steps, **options)
     points = grid_points(settings).query("early_scale == 13 and late_scale == 10")
-    count = 820 if DEVICE == "cuda" else 64 if small else cores
+    count = 820 if DEVICE == "cuda" else 16 * cores if small else cores
     constants = as_constants(points.iloc[[0] * count], ["mse", "nasa"])
     width, errors = 1024 if DEVICE == "cuda" else 32 if small else 2, {}
 
@@ -120,7 +126,7 @@ def training() -> Table:
     """Microseconds per member-step on FD001. Ratio: PyTorch's best of loop, processes and vmap."""
     with process_pool() as pool:
         for name, options in WORK.items():
-            yield {"work": name} | race(pool, "FD001", 3, **options)
+            yield {"work": name} | race(pool, "FD001", 3, 300, **options)
     print(
         f"Matrix products peak at {peak_rate() / 1e9:.0f} GFLOP/s on {workers()[0].device_kind}.\n"
     )
@@ -134,7 +140,9 @@ def shapes() -> Table:
             changes = {"FD004": {}, "window 50": {"window": 50}, "double width": {"hidden": double}}
             changes |= {f"batch {size}": {"batch": size} for size in (64, 1024)}
             yield {"work": name} | {
-                label: race(pool, "FD001" if change else label, 1, **options, **change)["ratio"]
+                label: race(pool, "FD001" if change else label, 1, 150, **options, **change)[
+                    "ratio"
+                ]
                 for label, change in changes.items()
                 if (name, label) != ("mlp, history", "window 50")
             }

@@ -19,11 +19,20 @@ ASYMMETRY = {"symmetric": 1.0, "mild": 1.3, "strong": 2.0}
 """Named values of ``alpha_late`` for `asymmetric_mse`."""
 
 
+@jax.custom_jvp
 def _exp_then_tangent(x: Array, knee: ArrayLike) -> Array:
     """``exp(x) - 1`` up to ``knee``, and its tangent from there on."""
-    inside = jnp.where(x < knee, x, knee)
+    inside = jnp.minimum(x, knee)
     curve = jnp.expm1(inside)
-    return curve + (curve + 1) * (x - inside)
+    return jnp.where(x <= knee, curve, curve + (curve + 1) * (x - inside))
+
+
+@_exp_then_tangent.defjvp
+def _exp_then_tangent_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # With an exponential of its own the slope fuses into one pass, and nothing is stored for it.
+    (x, knee), (dx, d_knee) = primals, tangents
+    inside = jnp.minimum(x, knee)
+    return _exp_then_tangent(x, knee), jnp.exp(inside) * (dx + (x - inside) * d_knee)
 
 
 @jax.jit

@@ -17,7 +17,12 @@ def dense(p, x):
 
 
 def mlp(p, x):
-    return nn.silu(dense(p["Dense_1"], nn.silu(dense(p["Dense_0"], x.reshape(len(x), -1)))))
+    x = x.reshape(len(x), -1)
+    for layer in p.values():
+        x = dense(layer, x)
+        t = jnp.clip(x / 6 + 0.5, 0, 1)
+        x *= 3 * t**2 - 2 * t**3
+    return x
 
 
 def cnn(p, x):

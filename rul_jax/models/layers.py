@@ -52,24 +52,20 @@ def conv_by_xla(x: Array, kernel: Array, bias: Array) -> Array:
     return nn.relu(lax.conv_general_dilated(x, kernel, (1,), "VALID", None, None, layout) + bias)
 
 
-def _patch(x: Array, start: Array, size: int) -> Array:
+def _patch(x: Array, start: Array | int, size: int) -> Array:
     """``size`` consecutive times as one matrix, which in this layout is one run of memory."""
     return lax.dynamic_slice_in_dim(x, start, size).reshape(-1, x.shape[-1])
-
-
-def _slide(x: Array, kernel: Array, finish: Callable[[Array], Array]) -> Array:
-    size = kernel.shape[1] // x.shape[1]
-    return lax.map(lambda t: finish(kernel @ _patch(x, t, size)), jnp.arange(len(x) - size + 1))
 
 
 @jax.custom_vjp
 def conv_by_slices(x: Array, kernel: Array, bias: Array) -> Array:
     """`ConvRelu` as one cache-sized product per time.
 
-    Autodiff would store every patch and scatter the gradient back; the transposed convolution in
-    the backward pass does neither.
+    Autodiff would store every patch and scatter its gradient; the backward pass here does neither.
     """
-    return _slide(x, kernel, lambda y: nn.relu(y + bias))
+    size = kernel.shape[1] // x.shape[1]
+    times = jnp.arange(len(x) - size + 1)
+    return lax.map(lambda t: nn.relu(kernel @ _patch(x, t, size) + bias), times)
 
 
 def _conv_forward(x: Array, kernel: Array, bias: Array) -> tuple[Array, tuple[Array, ...]]:
@@ -79,14 +75,23 @@ def _conv_forward(x: Array, kernel: Array, bias: Array) -> tuple[Array, tuple[Ar
 
 def _conv_backward(saved: tuple[Array, ...], dy: Array) -> tuple[Array, Array, Array]:
     x, kernel, y = saved
-    size = len(x) - len(y) + 1
+    size, (_, channels, batch) = len(x) - len(y) + 1, x.shape
     dy = jnp.where(y > 0, dy, 0)
-    d_kernel = lax.fori_loop(
-        0, len(y), lambda t, total: total + _patch(x, t, size) @ dy[t].T, jnp.zeros_like(kernel.T)
-    )
-    flipped = kernel.reshape(len(kernel), size, -1)[:, ::-1].T.reshape(x.shape[1], -1)
-    dx = _slide(jnp.pad(dy, ((size - 1, size - 1), (0, 0), (0, 0))), flipped, lambda dx: dx)
-    return dx, d_kernel.T, dy.sum((0, 2))[:, None]
+    transposed = lax.optimization_barrier(kernel.T)  # once, rather than within every product
+
+    def accumulate(t: Array, total: Array) -> Array:
+        return total + (_patch(x, t, size) @ dy[t].T).ravel()  # flat, or XLA transposes each sum
+
+    def overlap_add(pending: Array, dy: Array) -> tuple[Array, Array]:
+        # A patch's first time is now complete; the others wait for the patches still to come.
+        patch = transposed @ dy
+        rest = [patch[channels:-channels] + pending[channels:], patch[-channels:]]
+        return jnp.concatenate(rest), patch[:channels] + pending[:channels]
+
+    d_kernel = lax.fori_loop(0, len(y), accumulate, jnp.zeros(kernel.size, kernel.dtype))
+    pending, complete = lax.scan(overlap_add, jnp.zeros_like(_patch(x, 0, size - 1)), dy)
+    dx = jnp.concatenate([complete, pending.reshape(-1, channels, batch)])
+    return dx, d_kernel.reshape(-1, len(kernel)).T, dy.sum((0, 2))[:, None]
 
 
 conv_by_slices.defvjp(_conv_forward, _conv_backward)
@@ -95,6 +100,19 @@ conv_by_slices.defvjp(_conv_forward, _conv_backward)
 def sigmoid(x: Array) -> Array:
     """The logistic function by way of ``tanh``, which XLA fuses and vectorises better."""
     return 0.5 * jnp.tanh(0.5 * x) + 0.5
+
+
+@jax.custom_jvp
+def cubic_swish(x: Array) -> Array:
+    """SiLU with a cubic smoothstep for its sigmoid: about as accurate, and far cheaper."""
+    u = jnp.clip(x * (1 / 3), -1, 1)
+    return x * (0.5 + u * (0.75 - 0.25 * u * u))
+
+
+@cubic_swish.defjvp
+def _cubic_swish_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    u = jnp.clip(primals[0] * (1 / 3), -1, 1)
+    return cubic_swish(*primals), tangents[0] * (0.5 + u * (1.5 - u * u))
 
 
 def _recur(step: Callable, state: object, x: Array) -> tuple:

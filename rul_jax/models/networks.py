@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rul_jax.errors import require
-from rul_jax.models.layers import ConvRelu, Dense, GRULayer, LSTMLayer, lecun, sigmoid
+from rul_jax.models.layers import ConvRelu, Dense, GRULayer, LSTMLayer, cubic_swish, lecun
 
 Windows = Float[Array, "batch time channels"]
 Features = Float[Array, "batch features"]
 
 
 class MLP(nn.Module):
-    """Dense layers with SiLU. A window is flattened."""
+    """Dense layers with `cubic_swish`. A window is flattened."""
 
     hidden: Sequence[int] = (64, 32)
     dropout: float = 0.0
@@ -24,7 +24,7 @@ class MLP(nn.Module):
         x = x.reshape(len(x), -1).T
         for width in self.hidden:
             x = Dense(width)(x)
-            x = nn.Dropout(self.dropout, deterministic=not train)(x * sigmoid(x))
+            x = nn.Dropout(self.dropout, deterministic=not train)(cubic_swish(x))
         return x.T
 
 
