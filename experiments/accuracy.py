@@ -55,7 +55,7 @@ def boosted(subset: str, seed: int) -> tuple[float, float]:
 
 
 def defaults() -> Table:
-    """RMSE of the rmse pick / score of the score pick: mean and standard deviation of five seeds."""
+    """RMSE of the rmse pick / score of the score pick: mean and deviation over five seeds."""
     figures = {
         "test, capped, summed score": lambda *key: picked(default_run(*key)),
         "test, uncapped, summed score": lambda *key: picked(default_run(*key), suffix="_uncapped"),
@@ -86,7 +86,7 @@ def bounds() -> Table:
 
 
 def windows() -> Table:
-    """Models that see 30 rows and no more, at MSE and nasa 13/10: test, capped, summed, one seed."""
+    """Models that see only 30 rows, at MSE and nasa 13/10: test, capped, summed, one seed."""
     for model in rj.models.NETWORKS:
         options = {"model": model, "features": "window", "grid": {"late_scale": [10]}}
         yield {"model": model} | {

@@ -35,7 +35,7 @@ def against_shift(run: rj.Run, query: str) -> str:
 
 
 def losses() -> Table:
-    """Percent of the best shift's mean score that each loss's best point saves, with 95% interval."""
+    """Percent of the best shift's mean score that each loss's best point saves (95% interval)."""
     for loss in rj.losses.LOSSES:
         query = f"method == 'train' and loss == '{loss}'"
         yield {"loss": loss} | {s: against_shift(everything(s), query) for s in SUBSETS}

@@ -34,7 +34,7 @@ def simulated_table(path: Path, rows: int) -> None:
 
 
 def rows() -> Table:
-    """Whole sweeps (2 points, 1 epoch) of a simulated CSV with 30 columns. FD004 has 61,249 rows."""
+    """Sweeps (2 points, 1 epoch) of a simulated CSV with 30 columns. FD004 has 61,249 rows."""
     for count in (61_249, 612_490, 5_000_000):
         with tempfile.TemporaryDirectory() as scratch:
             simulated_table(table := Path(scratch) / "fleet.csv", count)
@@ -53,7 +53,7 @@ def rows() -> Table:
 
 
 def commands() -> Table:
-    """Seconds for each command as a whole process, the first time and with its compilations cached."""
+    """Seconds for each command as a whole process, first and then with compilations cached."""
     with tempfile.TemporaryDirectory() as scratch:
         run, fleet, cache = f"{scratch}/run", f"{scratch}/fleet.csv", f"{scratch}/cache"
         rj.data.load("FD004").test.to_frame().to_csv(fleet)

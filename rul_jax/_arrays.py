@@ -4,6 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+Scalar = float | Array
+"""A constant, which may be traced."""
+
 
 def floats(values: ArrayLike) -> Array:
     """At least float32, so that unsigned labels cannot wrap nor half precision overflow."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rul_jax._arrays import errors, floats
+from rul_jax._arrays import Scalar, errors, floats
 
 # Past this exponent the squared gradient, which Adam keeps, heads for float32 overflow.
 _MAX_EXPONENT = 15.0
@@ -20,7 +20,7 @@ ASYMMETRY = {"symmetric": 1.0, "mild": 1.3, "strong": 2.0}
 
 
 @jax.custom_jvp
-def _exp_then_tangent(x: Array, knee: ArrayLike) -> Array:
+def _exp_then_tangent(x: Array, knee: Scalar) -> Array:
     """``exp(x) - 1`` up to ``knee``, and its tangent from there on."""
     inside = jnp.minimum(x, knee)
     curve = jnp.expm1(inside)
@@ -36,7 +36,7 @@ def _exp_then_tangent_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array
 
 
 @jax.jit
-def _nasa(d: Array, early_scale: ArrayLike, late_scale: ArrayLike, beyond: ArrayLike) -> Array:
+def _nasa(d: Array, early_scale: Scalar, late_scale: Scalar, beyond: Scalar) -> Array:
     # Select the scale before exponentiating: `where` would pass on the other branch's NaN gradient.
     rate = jnp.where(d < 0, -1 / early_scale, 1 / late_scale)
     return _exp_then_tangent(d * rate, jnp.minimum(beyond * jnp.abs(rate), _MAX_EXPONENT))
@@ -51,9 +51,9 @@ def nasa(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: ArrayLike = 13.0,
-    late_scale: ArrayLike = 10.0,
-    linear_beyond: ArrayLike = 50.0,
+    early_scale: Scalar = 13.0,
+    late_scale: Scalar = 10.0,
+    linear_beyond: Scalar = 50.0,
 ) -> Array:
     """NASA's score as a loss: ``exp(-d/early_scale) - 1`` early, ``exp(d/late_scale) - 1`` late.
 
@@ -70,9 +70,9 @@ def nasa_clipped(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: ArrayLike = 13.0,
-    late_scale: ArrayLike = 10.0,
-    clip_error: ArrayLike = 50.0,
+    early_scale: Scalar = 13.0,
+    late_scale: Scalar = 10.0,
+    clip_error: Scalar = 50.0,
 ) -> Array:
     """The textbook form: NASA's exponential of the clipped error. No gradient past the clip."""
     d = jnp.clip(errors(predictions, targets), -clip_error, clip_error)
@@ -83,10 +83,10 @@ def asymmetric_mse(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    alpha_early: ArrayLike = 1.0,
-    alpha_late: ArrayLike = ASYMMETRY["mild"],
+    alpha_early: Scalar = 1.0,
+    alpha_late: Scalar = ASYMMETRY["mild"],
 ) -> Array:
-    """``alpha * d**2``. Its minimiser is the ``alpha_early / (alpha_early + alpha_late)`` expectile.
+    """``alpha * d**2``. It finds the ``alpha_early / (alpha_early + alpha_late)`` expectile.
 
     >>> asymmetric_mse(jnp.array([8, 12]), jnp.array([10, 10]), alpha_late=2).tolist()
     [4.0, 8.0]
@@ -95,7 +95,7 @@ def asymmetric_mse(
     return jnp.where(d < 0, alpha_early, alpha_late) * d**2
 
 
-def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: ArrayLike = 1.0) -> Array:
+def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: Scalar = 1.0) -> Array:
     """``d**2 + late_penalty * max(d, 0)**2``."""
     return asymmetric_mse(predictions, targets, alpha_late=1 + late_penalty)
 
@@ -103,9 +103,9 @@ def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: ArrayLik
 def failure_weights(
     targets: ArrayLike,
     *,
-    max_rul: ArrayLike = 125.0,
-    w_min: ArrayLike = 1.0,
-    w_max: ArrayLike = 2.0,
+    max_rul: Scalar = 125.0,
+    w_min: Scalar = 1.0,
+    w_max: Scalar = 2.0,
 ) -> Array:
     """Weights that rise in a line from ``w_min`` at ``max_rul`` to ``w_max`` at failure."""
     return w_min + (w_max - w_min) * jnp.clip(1 - floats(targets) / max_rul, 0, 1)
@@ -115,11 +115,11 @@ def weighted_asymmetric_mse(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    max_rul: ArrayLike = 125.0,
-    w_min: ArrayLike = 1.0,
-    w_max: ArrayLike = 2.0,
-    alpha_early: ArrayLike = 1.0,
-    alpha_late: ArrayLike = ASYMMETRY["mild"],
+    max_rul: Scalar = 125.0,
+    w_min: Scalar = 1.0,
+    w_max: Scalar = 2.0,
+    alpha_early: Scalar = 1.0,
+    alpha_late: Scalar = ASYMMETRY["mild"],
 ) -> Array:
     """``w / mean(w) * alpha * d**2``, with ``w`` from `failure_weights`."""
     w = failure_weights(targets, max_rul=max_rul, w_min=w_min, w_max=w_max)
@@ -131,10 +131,10 @@ def blend(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    weight: ArrayLike = 0.5,
-    early_scale: ArrayLike = 13.0,
-    late_scale: ArrayLike = 10.0,
-    linear_beyond: ArrayLike = 50.0,
+    weight: Scalar = 0.5,
+    early_scale: Scalar = 13.0,
+    late_scale: Scalar = 10.0,
+    linear_beyond: Scalar = 50.0,
 ) -> Array:
     """``(1 - weight) * (e - 1) * d**2 / (early_scale * late_scale) + weight * nasa``.
 
@@ -145,7 +145,7 @@ def blend(
     return (1 - weight) * squared + weight * _nasa(d, early_scale, late_scale, linear_beyond)
 
 
-def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: ArrayLike = 0.4) -> Array:
+def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: Scalar = 0.4) -> Array:
     """``quantile * |d|`` early, ``(1 - quantile) * d`` late. Its minimiser is that quantile.
 
     >>> pinball(jnp.array([6, 14]), jnp.array([10, 10]), quantile=0.25).tolist()
@@ -155,7 +155,7 @@ def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: ArrayLike =
     return d * jnp.where(d < 0, -quantile, 1 - quantile)
 
 
-def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: ArrayLike = 10.0) -> Array:
+def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: Scalar = 10.0) -> Array:
     """Varian's ``exp(x) - x - 1`` with ``x = d / late_scale``: linear early, exponential late.
 
     Like `nasa`, it follows its tangent once the exponent passes 15.
@@ -168,9 +168,9 @@ def asymmetric_huber(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    delta: ArrayLike = 10.0,
-    alpha_early: ArrayLike = 1.0,
-    alpha_late: ArrayLike = ASYMMETRY["mild"],
+    delta: Scalar = 10.0,
+    alpha_early: Scalar = 1.0,
+    alpha_late: Scalar = ASYMMETRY["mild"],
 ) -> Array:
     """``alpha`` times Huber's loss: ``d**2 / 2`` within ``delta``, then its tangent."""
     d = errors(predictions, targets)
@@ -178,7 +178,7 @@ def asymmetric_huber(
     return jnp.where(d < 0, alpha_early, alpha_late) * inside * (d - inside / 2)
 
 
-def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: ArrayLike = 2.0) -> Array:
+def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: Scalar = 2.0) -> Array:
     """``-(1 - p)**gamma * log p``, where ``p`` is the softmax probability of the integer label.
 
     ``gamma=0`` is cross-entropy. From Lin et al. (2017).

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rul_jax._arrays import errors, floats
+from rul_jax._arrays import Scalar, errors, floats
 
 
 def rmse(predictions: ArrayLike, targets: ArrayLike) -> Array:
@@ -37,8 +37,8 @@ def nasa_terms(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: ArrayLike = 13.0,
-    late_scale: ArrayLike = 10.0,
+    early_scale: Scalar = 13.0,
+    late_scale: Scalar = 10.0,
 ) -> Array:
     """Each prediction's part of NASA's score: exact, never clipped."""
     d = errors(predictions, targets)
@@ -49,8 +49,8 @@ def nasa_score(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: ArrayLike = 13.0,
-    late_scale: ArrayLike = 10.0,
+    early_scale: Scalar = 13.0,
+    late_scale: Scalar = 10.0,
 ) -> Array:
     """NASA's score (PHM 2008), summed over predictions. Lower is better.
 
@@ -64,8 +64,8 @@ def mean_nasa_score(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: ArrayLike = 13.0,
-    late_scale: ArrayLike = 10.0,
+    early_scale: Scalar = 13.0,
+    late_scale: Scalar = 10.0,
 ) -> Array:
     """NASA's score per prediction, which compares across fleets of different sizes."""
     return nasa_terms(predictions, targets, early_scale=early_scale, late_scale=late_scale).mean()
@@ -86,14 +86,14 @@ def phm2021_score(predictions: ArrayLike, targets: ArrayLike) -> Array:
     return (rmse(predictions, targets) + mean_nasa_score(predictions, targets)) / 2
 
 
-def prognostic_horizon(predictions: ArrayLike, targets: ArrayLike, *, band: ArrayLike) -> Array:
+def prognostic_horizon(predictions: ArrayLike, targets: ArrayLike, *, band: Scalar) -> Array:
     """The true RUL from which every later error stays within ``band``; 0 if the last does not."""
     outside = jnp.abs(errors(predictions, targets)) > band
     settled = jnp.cumsum(outside[::-1])[::-1] == 0
     return jnp.max(floats(targets), where=settled, initial=0)
 
 
-def relative_accuracy(predictions: ArrayLike, targets: ArrayLike, *, at: ArrayLike = 0.5) -> Array:
+def relative_accuracy(predictions: ArrayLike, targets: ArrayLike, *, at: Scalar = 0.5) -> Array:
     """``1 - |d| / target`` at the share ``at`` (lambda) of the way from first row to failure."""
     d, targets = errors(predictions, targets), floats(targets)
     row = jnp.argmin(jnp.where(targets > 0, jnp.abs(targets - (1 - at) * targets[0]), jnp.inf))
@@ -101,7 +101,7 @@ def relative_accuracy(predictions: ArrayLike, targets: ArrayLike, *, at: ArrayLi
 
 
 def alpha_lambda(
-    predictions: ArrayLike, targets: ArrayLike, *, alpha: ArrayLike = 0.2, at: ArrayLike = 0.5
+    predictions: ArrayLike, targets: ArrayLike, *, alpha: Scalar = 0.2, at: Scalar = 0.5
 ) -> Array:
     """Whether the prediction at ``at`` (lambda) lies within ``alpha`` of the true RUL."""
     return relative_accuracy(predictions, targets, at=at) >= 1 - alpha

@@ -89,6 +89,11 @@ class Settings:
     optimizer: Any = None
     """An Optax optimiser, or a function that makes one from sweepable constants and ``steps``."""
 
+    @property
+    def scales(self) -> dict[str, Any]:
+        """The scoring constants, as keyword arguments for `rul_jax.metrics`."""
+        return {"early_scale": self.early_scale, "late_scale": self.late_scale}
+
     def __post_init__(self) -> None:
         _as_tuples(self, "loss", "method")
         require(self.loss and self.method, "give at least one loss and one method")

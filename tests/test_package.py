@@ -49,5 +49,5 @@ def test_importing_changes_no_jax_setting():
 
 
 def test_the_flags_offer_what_the_library_has():
-    assert settings.MODELS == tuple(rj.models.NETWORKS)
-    assert settings.OBJECTIVES == tuple(rj.training.OBJECTIVES)
+    assert tuple(rj.models.NETWORKS) == settings.MODELS
+    assert tuple(rj.training.OBJECTIVES) == settings.OBJECTIVES

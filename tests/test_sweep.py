@@ -115,7 +115,7 @@ def test_reported_figures_match_a_float64_reference(run):
 
 def test_a_harsher_late_scale_makes_fewer_late_predictions(run):
     for method in ("train", "distribution"):
-        rows = run.results.query("method == @method and loss == 'nasa'")
+        rows = run.results.query(f"method == '{method}' and loss == 'nasa'")
         bias = rows.pivot(index="early_scale", columns="late_scale", values="val_bias")
         assert (bias[5.0] < bias[10.0]).all()
 

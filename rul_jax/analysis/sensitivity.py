@@ -15,7 +15,7 @@ def score_surface(
 ) -> Float[Array, "early late"]:
     """The summed NASA score at every pair of scales.
 
-    >>> score_surface(jnp.array([0, 20]), jnp.array([10, 10]), [13], [10]).item()  # doctest: +NUMBER
+    >>> float(score_surface([0, 20], [10, 10], [13], [10])[0, 0])  # doctest: +NUMBER
     2.876
     """
     d = errors(predictions, targets).ravel()
@@ -27,7 +27,9 @@ def _surface(d: Array, early_scales: Array, late_scales: Array) -> Array:
     # The score is an early sum plus a late sum, and each error is in just one of them. So one
     # exponential per error serves an early and a late scale at once, and the grid is their sums.
     count = max(len(early_scales), len(late_scales))
-    early, late = (1 / jnp.resize(scales, count)[:, None] for scales in (early_scales, late_scales))
+    early, late = (
+        1 / jnp.resize(scales, (count,))[:, None] for scales in (early_scales, late_scales)
+    )
 
     def sums(d: Array) -> Array:
         terms = jnp.expm1(d * jnp.where(d < 0, -early, late))

@@ -55,7 +55,7 @@ def _interval(estimate: float, samples: np.ndarray) -> Interval:
 def mean_intervals(
     totals: Figures, rows: Float[np.ndarray, "seeds units"], derive: Callable = np.asarray
 ) -> list[Interval]:
-    """Means per row, from each unit's ``totals`` over its ``rows``, or figures derived from them."""
+    """Means per row, or figures derived from them, given each unit's ``totals`` and ``rows``."""
     samples = _resampled(np.concatenate([totals, rows[None]])).T
     estimates = derive(totals.mean((1, 2)) / rows.mean())
     return list(map(_interval, estimates, derive(samples[:-1] / samples[-1])))

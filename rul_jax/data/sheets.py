@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ MAX_BYTES = 4 * 2**30
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 1000
 
-Table = str | Path | pd.DataFrame
+Table: TypeAlias = str | Path | pd.DataFrame
 
 _HEAD = 200  # rows searched for the header
 _MISSING = ["", "-", "--", "?", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>"]
@@ -113,7 +113,7 @@ class Sheet:
         text = self.text(column)
         self.filled(column, (text == "").to_numpy(bool))
         if date_format or text.str.match(r"\d{4}\D").all():
-            ways = [{"format": date_format or "ISO8601"}]
+            ways: list[dict] = [{"format": date_format or "ISO8601"}]
         else:
             ways = [{"format": "mixed", "dayfirst": first} for first in (True, False)]
         codes, distinct = pd.factorize(text)

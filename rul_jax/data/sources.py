@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ from rul_jax.data.tables import load_table
 from rul_jax.errors import require
 from rul_jax.settings import Columns
 
-Data = Dataset | Table | None
+Data: TypeAlias = Dataset | Table | None
 
 
 def load(data: Data = None, columns: Columns | None = None, test: Table | None = None) -> Dataset:

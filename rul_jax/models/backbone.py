@@ -33,7 +33,7 @@ def as_backbone(model: Any) -> Backbone:
     return _from_nnx(model)
 
 
-def _mode(module: Any, train: bool) -> dict[str, bool]:
+def _mode(module: Any, train: bool) -> dict[str, Any]:
     """Whichever of the customary mode arguments the module takes."""
     modes = {"train": train, "training": train, "deterministic": not train}
     return {k: v for k, v in modes.items() if k in inspect.signature(module.__call__).parameters}
@@ -46,7 +46,7 @@ def _from_linen(module: nn.Module) -> Backbone:
 
     def apply(params: PyTree, state: PyTree, x: Array, key: PRNGKeyArray | None) -> Any:
         rngs = {} if key is None else {"dropout": key}
-        mode: dict[str, Any] = _mode(module, key is not None)
+        mode = _mode(module, key is not None)
         return module.apply({"params": params, **state}, x, rngs=rngs, mutable=list(state), **mode)
 
     return Backbone(init, apply)

@@ -1,6 +1,7 @@
 """The shipped backbones. All take and return batch-first arrays, like any Flax module."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -109,4 +110,10 @@ class Attention(nn.Module):
         return nn.LayerNorm(reduction_axes=0, feature_axes=0)(h + drop(fed)).T
 
 
-NETWORKS = {"mlp": MLP, "cnn": CNN, "lstm": LSTM, "gru": GRU, "attention": Attention}
+NETWORKS: dict[str, Any] = {
+    "mlp": MLP,
+    "cnn": CNN,
+    "lstm": LSTM,
+    "gru": GRU,
+    "attention": Attention,
+}

@@ -22,7 +22,7 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F
 _GREY = "#777777"
 
 _STYLE = {
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": f"cycler(color={list(PALETTE)})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -92,7 +92,7 @@ def frontier(run: Run) -> Figure:
             color = _GREY if shift else next(colors)
             _front(axes, rows, color, "MSE, shifted" if shift else f"{method} {loss}")
             points = rows[OBJECTIVE_COLUMNS].to_numpy().T
-            dots = axes.scatter(*points, 28, color, alpha=0.55, linewidths=0, zorder=4 - shift)
+            dots = axes.scatter(*points, s=28, c=color, alpha=0.55, linewidths=0, zorder=4 - shift)
             dots.set_urls([f"#row-{row}" for row in rows.index])
             if bands:
                 _band(axes, run, rows, color)

@@ -112,12 +112,12 @@ def _points(run: Run, units: np.ndarray) -> dict[str, Any]:
 
     def describe(row: int) -> dict[str, Any]:
         predictions, point = run.arrays["val_predictions"][row], run.table.loc[row]
-        errors = np.clip(predictions - run.val_targets, edges[0], edges[-1])
+        errors = np.clip(predictions - run.val_targets.astype(float), edges[0], edges[-1])
         paths = predictions[:, units, ::every].mean(0) / run.cap
         return {
             "label": f"{run.describe(row)}: RMSE {tables.number(point.val_rmse)}, mean score "
             f"{tables.number(point.val_score)}, {point.val_late:.0%} late",
-            "counts": np.histogram(errors, len(edges) - 1, edges[[0, -1]])[0].tolist(),
+            "counts": np.histogram(errors, edges)[0].tolist(),
             "permille": np.rint(1000 * paths).astype(int).tolist(),
         }
 

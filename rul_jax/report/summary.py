@@ -50,8 +50,8 @@ def verdict(run: Run) -> str:
     failures = len(run.val_targets)
     if failures < FEW_FAILURES:
         return (
-            f"With only {failures} failures in {run.settings.folds} folds, little can be concluded: "
-            "the figures are anecdotes, and the data cannot tell the picks from the baselines."
+            f"With only {failures} failures in {run.settings.folds} folds, little can be "
+            "concluded: the figures are anecdotes, and the data cannot tell the picks from the baselines."
         )
     if run.gain is None:
         return "There is no trained candidate and shift baseline to compare."
@@ -64,8 +64,8 @@ def verdict(run: Run) -> str:
     seeds = "units, with one seed" if run.settings.seeds == 1 else "units and seeds"
     return (
         f"{claim}: allowing for the choice among many points, its score is {abs(gain):.1%} "
-        f"{'lower' if gain >= 0 else 'higher'} (95% interval of the gain {low:+.1%} to {high:+.1%}, "
-        f"over {seeds})."
+        f"{'lower' if gain >= 0 else 'higher'} (95% interval of the gain {low:+.1%} to "
+        f"{high:+.1%}, over {seeds})."
     )
 
 

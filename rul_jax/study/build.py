@@ -33,7 +33,7 @@ def build_run(
     """Train, score and pick. ``settings`` must have been through `setup.resolve`."""
     assert settings.cap and settings.features
     points, steps = grid_points(settings), setup.count_steps(settings, data)
-    info = _describe(data, steps) | {"constants": [*points.columns.drop("loss")]}
+    info: dict[str, Any] = _describe(data, steps) | {"constants": [*points.columns.drop("loss")]}
     if checkpoint:
         identity = setup.to_json(settings) | {"data": info["data"]["sha256"]}
         checkpoint.agree("sweep", identity | {"hosts": jax.process_count()})
@@ -43,7 +43,7 @@ def build_run(
         "val_rul": data.train.rul[problem.cuts].astype(np.float32),
         "val_life": data.train.life[~data.train.censored],
         "val_fold": problem.held_out,
-        "test_rul": np.float32([] if data.test is None else data.test.left),
+        "test_rul": np.array([] if data.test is None else data.test.left, np.float32),
     }
     weights = _named("scaler", jax.tree.map(lambda *x: np.stack(x), *problem.scalers))
     weights["range"] = _range(problem)
@@ -123,12 +123,11 @@ def _assemble(
     settings: Settings, info: dict, found: list[routes.Route], arrays: dict, weights: dict
 ) -> Run:
     """Score every route's rows alike, and mark the frontier from validation figures alone."""
+    assert settings.cap
     rows = pd.concat([route.rows for route in found], ignore_index=True)
     validation = np.concatenate([route.validation for route in found])
     test = np.concatenate([route.test for route in found])
-    score = functools.partial(
-        figures, cap=settings.cap, early_scale=settings.early_scale, late_scale=settings.late_scale
-    )
+    score = functools.partial(figures, cap=settings.cap, **settings.scales)
     scored = [score("val", validation, arrays["val_rul"])]
     if test.size:
         scored.append(score("test", test[:, None, :, None], arrays["test_rul"][:, None]))
@@ -217,7 +216,7 @@ def _health(members: Members, points: pd.DataFrame, problem: Problem, arrays: di
 
     validation, test = problem.split(members.answers[1])
     thresholds = points.degrading.to_numpy(), points.critical.to_numpy()
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for part, logits in {"val": validation, "test": test.mean((1, 2))}.items():
         each = jax.jit(jax.vmap(judge, (0, None, 0, 0)))
         found = each(logits.argmax(-1), arrays[f"{part}_rul"], *thresholds)

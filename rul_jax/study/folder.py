@@ -47,7 +47,7 @@ def save_run(run: Run, folder: str | Path) -> None:
 
 
 def load_run(folder: str | Path, **own: Any) -> Run:
-    """Open a run folder. If it used your own ``model``, ``loss`` or ``optimizer``, pass it again."""
+    """Open a run folder. Pass again any ``model``, ``loss`` or ``optimizer`` of your own."""
     folder = Path(folder)
     unfinished = "; repeat its sweep command to finish it" if any(folder.glob("partial-*")) else ""
     require((folder / "run.json").is_file(), f"{folder} holds no finished run{unfinished}")

@@ -138,7 +138,9 @@ def _predict(run: Run, row: int, fleet: Fleet) -> np.ndarray:
             shapes = [leaf.shape for leaf in jax.tree.leaves(like)]
             require(stored == shapes, "the stored weights do not fit this model and these settings")
         leaves = [run.weights[name][member, fold] for name in names]
-        answers.append(np.asarray(each_seed(jax.tree.structure(like).unflatten(leaves), data)))
+        answers.append(
+            np.asarray(each_seed(jax.tree.unflatten(jax.tree.structure(like), leaves), data))
+        )
 
     if distribution:
         widening = run.arrays["widening"][member, -1]

@@ -54,7 +54,7 @@ def shifted(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _decode(loss: Callable, constants: dict, mean: Array, spread: Array, cap: Array) -> Array:
-    bins = _BINS * cap
+    bins = cap * _BINS
     tables = jax.vmap(
         lambda own: analysis.loss_table(functools.partial(call, loss, constants=own), bins)
     )(constants)
@@ -81,11 +81,10 @@ def calibrate_tails(
 
     A fold's factor is chosen on the other folds' units, so validation stays unbiased.
     """
-    scales: dict = {"early_scale": settings.early_scale, "late_scale": settings.late_scale}
-    point = {name: np.float32([scale]) for name, scale in scales.items()}
+    point = {name: np.array([scale], np.float32) for name, scale in settings.scales.items()}
     mean, spread = np.moveaxis(normals, -1, 0)
     found = [_decode(metrics.nasa_terms, point, mean, spread * w, cap) for w in _WIDENINGS]
-    score = unit_figures(np.concatenate(found), targets, **scales)["score"].mean(1)
+    score = unit_figures(np.concatenate(found), targets, **settings.scales)["score"].mean(1)
     return _WIDENINGS[[score[:, fold != k].sum(1).argmin() for k in (*range(settings.folds), -1)]]
 
 

@@ -41,7 +41,7 @@ class Run:
     @property
     def scales(self) -> dict[str, Any]:
         """The scoring constants, as keyword arguments for `rul_jax.metrics`."""
-        return {"early_scale": self.settings.early_scale, "late_scale": self.settings.late_scale}
+        return self.settings.scales
 
     @property
     def results(self) -> pd.DataFrame:
@@ -65,7 +65,7 @@ class Run:
 
     @cached_property
     def picks(self) -> dict[str, int]:
-        """Rows of ``table`` chosen on validation: ``rmse``, ``score``, ``knee``, maybe ``limit``."""
+        """Rows chosen on validation: ``rmse``, ``score``, ``knee`` and maybe ``limit``."""
         front = self.frontier
         knee = analysis.knee(front[OBJECTIVE_COLUMNS].to_numpy())
         picks = {"rmse": front.index[0], "score": front.index[-1], "knee": front.index[knee]}

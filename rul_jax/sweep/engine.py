@@ -40,7 +40,7 @@ def member_key(seed: Any, fold: Any, replicate: Any) -> PRNGKeyArray:
 
 
 def answer(
-    recipe: Recipe, weights: Weights, constants: Constants, data: Rows, rows: Array
+    recipe: Recipe, weights: Weights, constants: Constants, data: Rows, rows: Array | np.ndarray
 ) -> list[Array]:
     """`training.forward` at ``rows``, a batch at a time so that it needs no more memory."""
     batches = jnp.resize(rows, (math.ceil(len(rows) / recipe.batch), recipe.batch))
@@ -178,5 +178,7 @@ def train_members(
         return x[:points, :, :seeds]
 
     tree = jax.tree.structure(like)
-    stacked = hosts.gather([tree.unflatten(done.pop(job)[:-1]) for job in mine], len(jobs), like)
+    stacked = hosts.gather(
+        [jax.tree.unflatten(tree, done.pop(job)[:-1]) for job in mine], len(jobs), like
+    )
     return jax.tree.map(arrange, stacked), seconds

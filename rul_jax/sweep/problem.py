@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -67,19 +68,21 @@ class Problem:
 
 def make_rows(fleet: Fleet, scaler: Scaler, kind: str, cap: float, pool: np.ndarray) -> Rows:
     """Featurise a fleet for training on the rows in ``pool``, or for prediction."""
-    return Rows(
-        features=featurise(scaler, fleet, kind, cap),
-        first=fleet.per_row(fleet.first).astype(np.int32),
-        rul=fleet.rul.astype(np.float32),
-        censored=fleet.per_row(fleet.censored),
-        pool=np.resize(pool, len(fleet.age)).astype(np.int32),
-        size=np.int32(len(pool)),
-    )
+    labels = {
+        "first": fleet.per_row(fleet.first).astype(np.int32),
+        "rul": fleet.rul.astype(np.float32),
+        "censored": fleet.per_row(fleet.censored),
+        "pool": np.resize(pool, len(fleet.age)).astype(np.int32),
+        "size": np.int32(len(pool)),
+    }
+    return Rows(featurise(scaler, fleet, kind, cap), **jax.device_put(labels))
 
 
 def _with_unlabelled(train: Fleet, test: Fleet) -> Fleet:
     unknown = np.ones(len(test.units), bool)
     test = dataclasses.replace(test, left=np.zeros(len(test.units)), censored=unknown)
     arrays = ("units", "lengths", "age", "readings", "left", "censored")
-    joined = {name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in arrays}
+    joined: dict = {
+        name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in arrays
+    }
     return dataclasses.replace(train, **joined)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
+
+from rul_jax._arrays import Scalar
 
 
 class GabaState(NamedTuple):
@@ -31,9 +32,9 @@ def update(
     norms: Float[Array, " tasks"],
     state: GabaState,
     *,
-    smoothing: ArrayLike = 0.99,
-    floor: ArrayLike = 0.05,
-    warmup: ArrayLike = 100,
+    smoothing: Scalar = 0.99,
+    floor: Scalar = 0.05,
+    warmup: Scalar = 100,
 ) -> tuple[Float[Array, " tasks"], GabaState]:
     """This step's task weights, which sum to 1 and carry no gradient, and the next state.
 

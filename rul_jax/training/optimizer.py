@@ -3,11 +3,12 @@
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
+
+from rul_jax._arrays import Scalar
 
 
 def adamw(
-    *, steps: int, learning_rate: ArrayLike = 3e-3, weight_decay: ArrayLike = 0.3
+    *, steps: int, learning_rate: Scalar = 3e-3, weight_decay: Scalar = 0.3
 ) -> optax.GradientTransformation:
     """AdamW on clipped gradients, rising to ``learning_rate`` over 30% of the steps, then to 0."""
 

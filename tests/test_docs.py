@@ -1,0 +1,42 @@
+"""Every `python` and `console` example in the manual runs, in order, in an empty folder."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import rul_jax as rj
+from rul_jax.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
+    text, names = page.read_text(encoding="utf-8"), {}
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+    monkeypatch.chdir(tmp_path)
+    for language, code in re.findall(r"(?ms)^```(python|console)\n(.*?)^```", text):
+        if "FD00" in code and not os.environ.get("RUL_JAX_DATA"):
+            pytest.skip("needs C-MAPSS: set RUL_JAX_DATA to its folder")
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for command in re.findall(r"(?m)^\$ rul-jax (.*)", code):
+            main(shlex.split(command, comments=True))
+
+
+def test_the_reference_names_everything_public():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    public = [
+        *dir(rj),
+        *rj.analysis.__all__,
+        *rj.data.__all__,
+        *vars(rj.Settings()),
+        *vars(rj.Columns()),
+    ]
+    assert [name for name in public if not re.search(rf"[`.]{name}\b", reference)] == []
