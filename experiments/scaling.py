@@ -103,6 +103,7 @@ def distribution() -> Table:
             rj.run_sweep(subset, method=m, grid=grid) for m in ("train", "distribution")
         )
         (decoding,) = seconds(lambda run=decoded: rj.decode(run, grid=grid), repeats=3)
+        share = decoded.hypervolumes["distribution"] / trained.hypervolumes["train"]
         cost = decoded.info["train_seconds"] + decoding
         yield {
             "subset": subset,
@@ -110,7 +111,7 @@ def distribution() -> Table:
             "distribution s": cost,
             "of which decoding": decoding,
             "ratio": trained.info["train_seconds"] / cost,
-            "hypervolume": f"{decoded.hypervolumes['distribution'] / trained.hypervolumes['train']:.1%}",
+            "hypervolume": f"{share:.1%}",
         }
 
 

@@ -91,8 +91,8 @@ def frontier(run: Run) -> Figure:
             rows, shift = of_method[of_method.loss.isin([loss, "mse"])], method == "shift"
             color = _GREY if shift else next(colors)
             _front(axes, rows, color, "MSE, shifted" if shift else f"{method} {loss}")
-            points = rows[OBJECTIVE_COLUMNS].to_numpy().T
-            dots = axes.scatter(*points, s=28, c=color, alpha=0.55, linewidths=0, zorder=4 - shift)
+            dots = axes.scatter(rows.val_rmse, rows.val_score, s=28, c=color, alpha=0.55, lw=0)
+            dots.set_zorder(4 - shift)  # MSE lies on its own shift by 0, and takes the click
             dots.set_urls([f"#row-{row}" for row in rows.index])
             if bands:
                 _band(axes, run, rows, color)

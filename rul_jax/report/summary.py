@@ -51,7 +51,7 @@ def verdict(run: Run) -> str:
     if failures < FEW_FAILURES:
         return (
             f"With only {failures} failures in {run.settings.folds} folds, little can be "
-            "concluded: the figures are anecdotes, and the data cannot tell the picks from the baselines."
+            "concluded: the data cannot tell the picks from the baselines."
         )
     if run.gain is None:
         return "There is no trained candidate and shift baseline to compare."

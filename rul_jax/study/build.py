@@ -1,7 +1,6 @@
 """Run a sweep and put its `Run` together."""
 
 import dataclasses
-import functools
 import importlib.metadata
 import platform
 from typing import Any
@@ -127,10 +126,10 @@ def _assemble(
     rows = pd.concat([route.rows for route in found], ignore_index=True)
     validation = np.concatenate([route.validation for route in found])
     test = np.concatenate([route.test for route in found])
-    score = functools.partial(figures, cap=settings.cap, **settings.scales)
-    scored = [score("val", validation, arrays["val_rul"])]
+    scored = [figures("val", validation, arrays["val_rul"], settings.cap, **settings.scales)]
     if test.size:
-        scored.append(score("test", test[:, None, :, None], arrays["test_rul"][:, None]))
+        one_cut = test[:, None, :, None], arrays["test_rul"][:, None]
+        scored.append(figures("test", *one_cut, settings.cap, **settings.scales))
     else:
         scored.append(scored[0].rename(columns=lambda c: c.replace("val", "test")) * np.nan)
     first = ["method", "loss", *info["constants"], "shift"]
