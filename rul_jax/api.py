@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from rul_jax.data import load
-from rul_jax.data.sheets import Table
+from rul_jax.data.files import Table
 from rul_jax.data.sources import Data
 from rul_jax.errors import require_known
 from rul_jax.report import summary

@@ -8,7 +8,7 @@ import jax
 import platformdirs
 
 import rul_jax as rj
-from rul_jax.data.sheets import write_csv
+from rul_jax.data.files import write_csv
 from rul_jax.errors import InputError, require
 from rul_jax.report.tables import number, to_text
 

@@ -8,7 +8,7 @@ from conftest import QUICK
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rul_jax as rj
-from rul_jax.data import load, sheets
+from rul_jax.data import files, load
 
 
 @pytest.fixture
@@ -37,6 +37,13 @@ FORMS = {
     "title.csv": lambda f: ("Pump records, 2026\n\nSite 4,,,,,\n" + csv(f)).encode(),
     "empty-rows.csv": lambda f: (csv(f).replace("\n002", "\n\n,,,,,\n002") + "\n\n").encode(),
     "padded.csv": lambda f: csv(f.rename(columns={"unit": " Unit ID ", "time": "CYCLE "})).encode(),
+    "units-and-total.csv": lambda f: (
+        csv(f).replace("\n", "\n,h,%,°C,bar,V\n", 1) + "Total,9,9,9,9,9"
+    ).encode(),
+    "accounting.csv": lambda f: csv(
+        f.assign(load=[f"({-x})" if x < 0 else x for x in f.load])
+    ).encode(),
+    "r.txt": lambda f: f.to_csv(sep=" ", index_label=False).encode(),
     "index.csv": lambda f: f.to_csv().encode(),
     "shuffled.csv": lambda f: csv(f.sample(frac=1, random_state=0)).encode(),
     "table.csv.gz": lambda f: gzip.compress(csv(f).encode()),
@@ -67,6 +74,14 @@ def test_xlsx_with_a_title_and_a_zipped_csv(frame, tmp_path):
     assert {load(path).train.digest() for path in tmp_path.iterdir()} == {
         load(frame).train.digest()
     }
+
+
+@pytest.mark.parametrize(
+    "text", ['a,b\n"1,234.5",0.5', "a;b\n1.234,5;0,5", "a;b\n1\u00a0234,5;0,5", "a,1,2\n1234.5,1,2"]
+)
+def test_thousands_separators_and_numbers_as_names(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    assert files.read_sheet(tmp_path / "t.csv").numbers("a").tolist() == [1234.5]
 
 
 def test_nasa_layout_under_another_name(tmp_path):
@@ -172,7 +187,7 @@ def test_bad_tables(frame, tmp_path, refused, edit, complaint):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS"])
 def test_limits(frame, tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(sheets, limit, 5)
+    monkeypatch.setattr(files, limit, 5)
     frame.to_csv(tmp_path / "t.csv.gz")
     with pytest.raises(rj.InputError, match="limit"):
         load(tmp_path / "t.csv.gz")

@@ -1,33 +1,15 @@
-"""Read a table as people save it. This module knows formats, and nothing about fleets."""
+"""A table's cells as text, numbers or dates, with errors that name the row and column."""
 
-import csv
-import io
-import lzma
 import re
-import zipfile
-import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from rul_jax.data import cmapss
 from rul_jax.errors import InputError, require
 
-MAX_BYTES = 4 * 2**30
-MAX_ROWS = 20_000_000
-MAX_COLUMNS = 1000
-
-Table: TypeAlias = str | Path | pd.DataFrame
-
-_HEAD = 200  # rows searched for the header
 _MISSING = ["", "-", "--", "?", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "<na>"]
-_INDEX = re.compile(r"|index|level0|unnamed\d+|row(id|no|number)?")
-_UNREADABLE = (OSError, ValueError, EOFError, KeyError, csv.Error)
-_CORRUPT = (zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+NUMBER = r"[-+(−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?[-)%]?"  # noqa: RUF001
 
 
 def plain(name: object) -> str:
@@ -65,7 +47,9 @@ class Sheet:
         values = self.frame[column]
         if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all():
             values = values.astype("Int64")
-        return values.astype("string").fillna("").str.strip()
+        codes, distinct = pd.factorize(values.astype("string").fillna(""))
+        clean = distinct.str.normalize("NFKC").str.replace("\0", "").str.strip()
+        return pd.Series(clean[codes], index=values.index)
 
     def is_numeric(self, column: str) -> bool:
         """Whether the column is meant as numbers: most of its filled cells start like one."""
@@ -73,7 +57,7 @@ class Sheet:
             return self.frame[column].dtype.kind != "M"
         text = self.text(column)
         text = text[~text.str.lower().isin(_MISSING)]
-        number = text.str.fullmatch(r"[-+\u2212]?[\d.,\s\u00a0']*\d\.?([eE][-+]?\d+)?\s*%?")
+        number = text.str.fullmatch(NUMBER)
         dotted_date = text.str.fullmatch(r"\d\d?\.\d\d?\.\d\d(\d\d)?")
         return bool((number & ~dotted_date).sum() > len(text) / 2)
 
@@ -86,7 +70,11 @@ class Sheet:
         else:
             text = self.text(column).str.replace("\u2212", "-")
             missing = text.str.lower().isin(_MISSING)
-            if self.decimal == ",":  # swap, so that a stray point is refused and not misread
+            text = text.str.replace(r"^\((.*)\)$|^(.+)-$", r"-\1\2", regex=True)
+            groups = r"[ '.]" if self.decimal == "," else r"[ ',]"
+            grouped = text.str.fullmatch(rf"-?[1-9]\d?\d?({groups}\d{{3}})+([{self.decimal}]\d*)?")
+            text = text.mask(grouped, text.str.replace(groups, "", regex=True))
+            if self.decimal == ",":  # a stray point is then refused, and not misread
                 text = text.str.replace(".", "point").str.replace(",", ".")
             numbers = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
             bad = ~(np.abs(numbers) <= 1e38) & ~missing.to_numpy(bool)
@@ -131,162 +119,3 @@ class Sheet:
                 raise self.error(row, column, f"{text.iloc[row]!r} {problem}")
             readings = readings[:1] if leading[0] > 12 else readings[1:]
         return pd.Series(readings[0][codes], index=text.index)
-
-
-def read_sheet(table: Table, is_text: Callable[[str], object] = lambda name: False) -> Sheet:
-    """Open a frame, or a CSV, TSV, spaced text, Parquet or xlsx file, compressed or not.
-
-    Columns whose names satisfy ``is_text`` are never read as numbers, so ``007`` stays ``007``.
-    """
-    if isinstance(table, pd.DataFrame):
-        name, frame, decimal = "the table", _from_frame(table), "."
-    else:
-        name = str(table)
-        require(Path(table).is_file(), f"{name}: no such file")
-        try:
-            frame, decimal = _read_file(Path(table), is_text)
-        except InputError:
-            raise
-        except _UNREADABLE + _CORRUPT as error:
-            reason = " ".join(str(error).split())
-            raise InputError(f"{name} cannot be read as a table: {reason}") from error
-    _require_size(name, *frame.shape)
-    frame = frame.set_axis([str(column).strip() for column in frame], axis=1)
-    frame = frame.loc[:, [not _INDEX.fullmatch(plain(c)) or bool(is_text(c)) for c in frame]]
-    for column in frame.columns[frame.columns.duplicated()][:1]:
-        raise InputError(f"{name} has two columns named {column!r}; rename one")
-    frame = frame.dropna(how="all")
-    require(frame.size, f"{name} has no rows of data")
-    return Sheet(name, frame, decimal)
-
-
-def _require_size(name: str, rows: int, columns: int) -> None:
-    require(rows <= MAX_ROWS, f"{name} has {rows:,} rows; the limit is {MAX_ROWS:,}")
-    require(columns <= MAX_COLUMNS, f"{name} has {columns} columns; the limit is {MAX_COLUMNS}")
-
-
-def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.reset_index([n for n in frame.index.names if n and n not in frame] or None)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-
-
-def _read_file(path: Path, is_text: Callable[[str], object]) -> tuple[pd.DataFrame, str]:
-    import charset_normalizer
-    import fsspec
-    import pyarrow.parquet
-
-    too_large = f"{path} is over the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed"
-    require(path.stat().st_size <= MAX_BYTES, too_large)
-    with fsspec.core.OpenFile(fsspec.filesystem("file"), str(path), compression="infer") as file:
-        content = file.read(MAX_BYTES + 1)
-    require(len(content) <= MAX_BYTES, too_large)
-
-    if content.startswith(b"PAR1"):
-        metadata = pyarrow.parquet.read_metadata(io.BytesIO(content))
-        _require_size(str(path), metadata.num_rows, metadata.num_columns)
-        return _from_frame(pd.read_parquet(io.BytesIO(content))), "."
-    if content.startswith(b"PK"):
-        cells = pd.read_excel(io.BytesIO(content), header=None, dtype=object, na_filter=False)
-        skip, names = _header(str(path), cells.head(_HEAD).astype(str).to_numpy().tolist())
-        frame = cells.iloc[skip:].set_axis(names, axis=1).replace("", np.nan).infer_objects()
-        return frame.set_axis(frame.index + 1), "."
-
-    candidates = ["utf_8", "utf_16", "cp1252"]
-    match = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=1).best()
-    if match is None:
-        raise InputError(f"{path} is not text, Parquet or xlsx; save it as CSV in UTF-8")
-    encoding = match.encoding
-    del match  # it holds a decoded copy of the file
-    return _read_text(str(path), content, encoding, is_text)
-
-
-def _read_text(
-    name: str, content: bytes, encoding: str, is_text: Callable[[str], object]
-) -> tuple[pd.DataFrame, str]:
-    head = content[: 2**22].decode(encoding, errors="ignore").lstrip("\ufeff")
-    lines = [line.rstrip("\r\n") for line in io.StringIO(head, newline="")][:_HEAD]
-    body = [line for line in lines if re.search(r"\d", line) and not line.startswith("#")]
-    require(body, f"{name} has no rows of data")
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", "|", ","]  # a comma may be a decimal mark; the others cannot
-    try:
-        sample = re.sub(r'"[^"]*"', "x", "\n".join(body[len(body) // 2 :])).replace("'", "")
-        delimiter = sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
-    except csv.Error:
-        delimiter = max(sniffer.preferred, key=sample.count)
-        delimiter = delimiter if sample.count(delimiter) > sample.count("\n") else " "
-    spaced = delimiter == " "
-    stripped = map(str.strip, lines) if spaced else lines
-    rows = list(csv.reader(stripped, delimiter=delimiter, skipinitialspace=True))
-    skip, names = _header(name, rows)
-    _require_size(name, content.count(b"\n") - _HEAD, len(names))
-
-    as_text = [i for i, column in enumerate(names) if is_text(column.strip())]
-    decimal = _decimal(name, [c for r in rows[skip:] for i, c in enumerate(r) if i not in as_text])
-    frame = pd.read_csv(
-        io.BytesIO(content),
-        encoding=encoding.replace("utf_8", "utf_8_sig"),
-        sep=r"\s+" if spaced else delimiter,
-        decimal=decimal,
-        skiprows=skip,
-        names=range(len(names)),
-        dtype=dict.fromkeys(as_text, "string"),
-        keep_default_na=False,
-        na_values=[""],
-        skipinitialspace=True,
-        skip_blank_lines=False,
-    )
-    require(isinstance(frame.index, pd.RangeIndex), f"{name} has rows longer than its header")
-    return frame.set_axis(names, axis=1).set_axis(frame.index + skip + 1), decimal
-
-
-def _header(name: str, rows: list[list[Any]]) -> tuple[int, list[str]]:
-    """How many rows come before the data, and the columns' names."""
-
-    def count(row: list[str], pattern: str) -> int:
-        return sum(bool(re.fullmatch(pattern, cell.strip())) for cell in row)
-
-    filled = [count(row, r"(?s).+") for row in rows]
-    numeric = [count(row, r"[-+]?[\d.,]*\d([eE][-+]?\d+)?") for row in rows]
-    require(any(numeric), f"{name} has no rows of numbers")
-    usual = np.median([n for n in numeric if n])
-    most = np.median([n for n, numbers in zip(filled, numeric, strict=True) if numbers])
-    data = next(i for i, n in enumerate(numeric) if n >= usual / 2 and filled[i] > most / 2)
-    if data == 0 and numeric[0] < min(filled[0], usual):  # a header with numbers for names
-        data = 1
-    width = max(len(row) for row in rows[data:] or rows)
-    # The header is the last row above the data that is about as full; any title is above that.
-    for row in reversed(range(data)):
-        if filled[row] >= max(filled[:data]) - 1 and filled[row] > most / 2 and not numeric[row]:
-            break
-    else:
-        row = data - 1
-    if row >= 0 and filled[row] > most / 2:
-        return row + 1, [*rows[row], *[""] * (width - len(rows[row]))]
-    require(
-        filled[data] == 2 + len(cmapss.COLUMNS),
-        f"{name} has no header; add a first row that names the columns",
-    )
-    return data, ["unit", "cycle", *cmapss.COLUMNS, *[""] * (width - filled[data])]
-
-
-def _decimal(name: str, cells: list[str]) -> str:
-    """The decimal mark, where the cells show it."""
-    commas = [cell for cell in map(str.strip, cells) if re.fullmatch(r"-?\d+,\d+([eE].*)?", cell)]
-    points = sum(bool(re.fullmatch(r"-?\d*\.\d+", cell.strip())) for cell in cells)
-    if len(commas) <= points:
-        return "."
-    require(
-        not all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas),
-        f"{name}: the comma in {commas[0]!r} could mark decimals or thousands; "
-        "save the numbers with a decimal point and no thousands separator",
-    )
-    return ","
-
-
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Write a CSV in which no text can run as a spreadsheet formula."""
-    formula = r"^(?=[=+\-@\t\r])(?![-+]?\d+$)"
-    text = frame.select_dtypes(exclude=["number", "bool"]).astype(object)
-    safe = frame.assign(**text.replace(formula, "'", regex=True))
-    safe.rename(columns=lambda name: re.sub(formula, "'", name)).to_csv(path, index=False)

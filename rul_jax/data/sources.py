@@ -8,8 +8,8 @@ from typing import TypeAlias
 import pandas as pd
 
 from rul_jax.data.cmapss import load_cmapss
+from rul_jax.data.files import Table
 from rul_jax.data.fleet import Dataset
-from rul_jax.data.sheets import Table
 from rul_jax.data.simulator import simulate
 from rul_jax.data.tables import load_table
 from rul_jax.errors import require

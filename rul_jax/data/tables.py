@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rul_jax.data.files import Table, read_sheet
 from rul_jax.data.fleet import Dataset, Fleet
 from rul_jax.data.leaks import label_copies
-from rul_jax.data.sheets import Sheet, Table, plain, read_sheet
+from rul_jax.data.sheets import Sheet, plain
 from rul_jax.errors import InputError, require
 from rul_jax.settings import Columns
 

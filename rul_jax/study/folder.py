@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from rul_jax.data.sheets import write_csv
+from rul_jax.data.files import write_csv
 from rul_jax.errors import InputError, require
 from rul_jax.study import setup
 from rul_jax.study.run import Run

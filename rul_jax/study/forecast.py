@@ -11,7 +11,7 @@ import pandas as pd
 from rul_jax.analysis import decisions
 from rul_jax.data import Fleet
 from rul_jax.data.features import Scaler, standardise
-from rul_jax.data.sheets import Table
+from rul_jax.data.files import Table
 from rul_jax.data.tables import read_fleet
 from rul_jax.errors import require
 from rul_jax.settings import Columns

@@ -9,7 +9,8 @@ import pandas as pd
 
 from rul_jax import analysis, metrics
 from rul_jax.data import tables
-from rul_jax.data.sheets import Sheet, Table
+from rul_jax.data.files import Table
+from rul_jax.data.sheets import Sheet
 from rul_jax.errors import InputError, require
 from rul_jax.study.scoring import exact
 from rul_jax.study.sensitivity import Ranking, rank
