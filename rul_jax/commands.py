@@ -11,6 +11,7 @@ import rul_jax as rj
 from rul_jax.data.files import write_csv
 from rul_jax.errors import InputError, require
 from rul_jax.report.tables import number, to_text
+from rul_jax.study.run import FEW_FAILURES
 
 _HEADINGS = {
     "elasticities": "Percent change in the validation score per percent added to a scale",
@@ -85,7 +86,10 @@ def sensitivity(folder: str, **options: Any) -> None:
     except InputError as error:
         if options:
             raise
-        found, skipped = rj.sensitivity(run), f"No derivatives through training: {error}.\n"
+        found, skipped = (
+            rj.sensitivity(run),
+            f"No derivatives through training (see --pick and --data): {error}.\n",
+        )
     tables = page.sensitivity_tables(found)
     page.export(Path(folder), figures.sensitivity_figures(found), tables, "svg")
     for name, table in tables.items():
@@ -95,6 +99,7 @@ def sensitivity(folder: str, **options: Any) -> None:
 
 def predict(folder: str, table: str, out: str, **options: Any) -> None:
     """``rul-jax predict``."""
+    require(Path(out).suffix not in (".xlsx", ".parquet"), "predictions are CSV; name --out *.csv")
     _require_replaceable(Path(out), b"unit,prediction,lower_bound,")
     run = rj.load_run(folder)
     costs = [options.pop(k, None) for k in ("failure_cost", "replacement_cost", "lead_time")]
@@ -110,17 +115,24 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
 
     row = decision.row if decision else run.row(options.get("pick", "score"))
     print(
-        f"{len(fleet):,} units, by {run.describe(row)}, in {run.info['data']['time_unit']}. "
+        f"Ranked by {run.describe(row)}, in {run.info['data']['time_unit']}. "
         f"A prediction of {run.table.cap[row]:.4g} means at least that. Most urgent:\n"
     )
-    print(to_text(fleet.head(10).drop(columns="out_of_range_columns")), end="\n\n")
+    print(to_text(fleet.head(10).drop(columns="out_of_range")), end="\n\n")
+    failures, level = len(run.val_targets), options.get("level", 0.9)
     if unusual := fleet.out_of_range.sum():
-        print(f"{unusual} units have readings outside what training saw; do not rely on them.")
-    if not fleet.lower_bound.any():
-        print("Every lower bound is 0: the run has too few failures to support this level.")
+        print(
+            f"Units unlike what training saw, with unreliable predictions and no bound: {unusual}."
+        )
+    if failures / (failures + 1) < level:
+        print(f"Every lower bound is 0: {failures} failures are too few for a level of {level:g}.")
     if decision:
-        print("On validation units:", to_text(decision.comparison), "", sep="\n")
-    print(f"All units: {out}")
+        left_out = run.info["data"]["units"] - failures
+        few = ", too few to conclude much" * (failures < FEW_FAILURES)
+        others = f"; the {left_out} that did not fail are left out" * (left_out > 0)
+        print(f"On the {failures} validation units that failed{few}{others}:")
+        print(to_text(decision.comparison), end="\n\n")
+    print(f"All units ({len(fleet):,}): {out}")
 
 
 def report(folders: list[str], suffix: str = "svg", out: str | None = None) -> None:

@@ -131,9 +131,10 @@ class Columns:
         None, "end of life as a threshold, such as 'capacity_ah<=1.4'", metavar="RULE"
     )
     ignore: Any = _names((), "column to leave out", "COLUMN")
+    keep: Any = _names((), "sensor to use although it looks like a label or an id", "COLUMN")
     date_format: str | None = _option(
         None, "spelling of the timestamps, such as %%d/%%m/%%Y", metavar="FORMAT"
     )
 
     def __post_init__(self) -> None:
-        _as_tuples(self, "ignore")
+        _as_tuples(self, "ignore", "keep")

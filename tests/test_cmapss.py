@@ -96,8 +96,9 @@ def test_nasa_files(cmapss, subset, rows, engines, conditions, perfect):
     left = data.test.left
     assert rj.metrics.rmse(np.minimum(left, 125), left) == pytest.approx(perfect, abs=0.005)
 
-    as_table = rj.data.load(data.train.to_frame()).train  # with no word on which are settings
-    for fleet in (data.train, as_table):
+    as_table = rj.data.load(data.train.to_frame())  # with no word on which columns are settings
+    assert as_table.default_cap() == 125
+    for fleet in (data.train, as_table.train):
         scaler = fit_scaler(fleet, ~fleet.censored, "window")
         assert len(scaler.mean) == conditions
         assert not scaler.gain[:, fleet.columns.index("sensor_1")].any()

@@ -106,12 +106,20 @@ def test_strange_readings_are_flagged_and_ids_stay_text(folder, data, tmp_path, 
     table = data.test.to_frame()
     table.loc[table.unit == "2", "sensor_3"] += 9
     table.loc[table.unit == "3", "load"] += 40
-    table.replace({"unit": {"1": "=1+1", "4": "007"}}).to_csv(tmp_path / "t.csv")
+    table.loc[(table.unit == "5") & (table.time > 20), "sensor_1"] = np.nan
+    worn = data.train.to_frame().query("unit == '1' and rul < 10").assign(unit="worn")
+    pd.concat([table, worn]).replace({"unit": {"1": "=1+1", "4": "007"}}).to_csv(tmp_path / "t.csv")
     cli("predict", folder, tmp_path / "t.csv", "--out", tmp_path / "out.csv")
     found = pd.read_csv(tmp_path / "out.csv", dtype={"unit": str}, index_col="unit")
     assert {"'=1+1", "007"} < set(found.index)
-    assert sorted(found.index[found.out_of_range]) == ["2", "3"]
-    assert found.out_of_range_columns["2"] == "sensor_3"
+    doubted = found[found.out_of_range]
+    assert doubted.reason.str.split(";").str[0].to_dict() == {
+        "2": "sensor_3 out of range",
+        "3": "load out of range",
+        "5": "sensor_1 not read lately",
+        "worn": "early history missing",
+    }
+    assert not doubted.lower_bound.any()
     table.drop(columns="sensor_2").to_csv(tmp_path / "t.csv")
     assert "no column 'sensor_2'" in refused(
         "predict", folder, tmp_path / "t.csv", "--out", tmp_path / "out.csv"

@@ -54,7 +54,9 @@ def test_later_rows_change_no_earlier_prediction(data, run):
     earlier = data.train.to_frame()[np.arange(len(data.train.age)) <= data.train.per_row(cuts)]
     for k in range(3):
         weights = {
-            name: w if name == "range" else w.take([k] * 3, 0 if name.startswith("scaler") else 1)
+            name: w
+            if "envelope" in name
+            else w.take([k] * 3, 0 if name.startswith("scaler") else 1)
             for name, w in run.weights.items()
         }
         one_fold = dataclasses.replace(run, weights=weights)

@@ -44,6 +44,9 @@ FORMS = {
         f.assign(load=[f"({-x})" if x < 0 else x for x in f.load])
     ).encode(),
     "r.txt": lambda f: f.to_csv(sep=" ", index_label=False).encode(),
+    "compact.csv": lambda f: csv(
+        f.assign(time=pd.to_datetime(f.time, unit="D")), date_format="%Y%m%d"
+    ).encode(),
     "index.csv": lambda f: f.to_csv().encode(),
     "shuffled.csv": lambda f: csv(f.sample(frac=1, random_state=0)).encode(),
     "table.csv.gz": lambda f: gzip.compress(csv(f).encode()),
@@ -70,6 +73,7 @@ def test_xlsx_with_a_title_and_a_zipped_csv(frame, tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         frame.to_excel(book, startrow=2, index=False)
         book.sheets["Sheet1"]["A1"] = "Pump records"
+        book.sheets["Sheet1"]["H9"] = "#N/A"
     frame.to_csv(tmp_path / "a.csv.zip", index=False)
     assert {load(path).train.digest() for path in tmp_path.iterdir()} == {
         load(frame).train.digest()
@@ -131,6 +135,19 @@ def test_units_that_did_not_fail(frame, marked):
     assert fleet.units[fleet.censored].tolist() == ["002"]
 
 
+def test_rows_logged_after_a_failure_are_dropped(frame):
+    fleet = load(frame.assign(status=np.where(left(frame) <= 9, "failed", "running"))).train
+    assert_array_equal(fleet.life, load(frame).train.life - 9)
+
+
+def test_a_countdown_on_another_clock_is_left_out_unless_kept(frame):
+    usage = pd.Series(np.random.default_rng(0).uniform(0, 24, len(frame)) * frame.unit.astype(int))
+    used = usage.groupby(frame.unit).cumsum()
+    frame = frame.assign(a=used.groupby(frame.unit).transform("max") - used, b=used)
+    assert load(frame).train.columns[-2:] == ("sensor_3", "b")
+    assert load(frame, rj.Columns(keep="A")).train.columns[-2:] == ("a", "b")
+
+
 def test_battery_cells_end_at_a_threshold(cmapss, tmp_path, cli):
     table = cmapss.parent / "battery" / "capacity.csv"
     if not table.exists():
@@ -173,6 +190,12 @@ def test_battery_cells_end_at_a_threshold(cmapss, tmp_path, cli):
         ),
         (lambda f: f.assign(status="maybe"), "row 2, column 'status'"),
         (lambda f: f.assign(failed=f.time == 9), "goes on after its failure"),
+        (lambda f: f.assign(status=1), "could mean failed or running"),
+        (lambda f: f.assign(failure=left(f) < 30), "does not mark one moment"),
+        (lambda f: f.assign(running=f.time % 7 != 3), "does not mark one moment"),
+        (lambda f: f.assign(running=1, failed=1), "but 'failed' says it has"),
+        (lambda f: f.assign(stop=(left(f) == 0) & (f.unit < "004")), "give --failed stop"),
+        (lambda f: f.assign(time=f.time.mask(f.index == 7, -1e6)), "1e+06 after row 9"),
         (lambda f: f.assign(censored=1), "0 failed units"),
         (lambda f: f[["unit", "time"]], "no sensor columns"),
         (lambda f: f[:0], "no rows"),

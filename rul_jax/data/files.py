@@ -86,8 +86,13 @@ def _read_file(path: Path, is_text: Callable[[str], object]) -> tuple[pd.DataFra
         _require_size(str(path), metadata.num_rows, metadata.num_columns)
         return _from_frame(pd.read_parquet(io.BytesIO(content))), "."
     if content.startswith(b"PK"):
-        cells = pd.read_excel(io.BytesIO(content), header=None, dtype=object, na_filter=False)
-        skip, names = _header(str(path), cells.head(_HEAD).astype(str).to_numpy().tolist())
+        book = pd.read_excel(io.BytesIO(content), None, header=None, dtype=object, na_filter=False)
+        cells, *others = book.values()
+        require(
+            not any(other.shape[1] == cells.shape[1] and len(other) > 1 for other in others),
+            f"{path} has several sheets of one width; save the records on a single sheet",
+        )
+        skip, names = _header(str(path), [[*map(str, row)] for row in cells[:_HEAD].to_numpy()])
         frame = cells.iloc[skip:].set_axis(names, axis=1).replace("", np.nan).infer_objects()
         return frame.set_axis(frame.index + 1), "."
 

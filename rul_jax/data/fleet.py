@@ -12,6 +12,8 @@ from jaxtyping import Bool, Float, Int, Shaped
 REFERENCE_CAP = 125.0
 """C-MAPSS's cap, in cycles. Every default that is a time scales with ``cap / REFERENCE_CAP``."""
 
+_ROUND_NUMBERS = (1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8)  # Renard's R10 series
+
 
 @dataclass(frozen=True, eq=False)
 class Fleet:
@@ -87,6 +89,14 @@ class Dataset:
     """For ``run.json``: file hashes, and what it takes to read the data again."""
 
     def default_cap(self) -> float:
-        """Somewhat under the shortest lives: wear cannot be seen earlier than that."""
-        lives = self.train.life[~self.train.censored]
-        return self.cap or float(max(0.83 * np.quantile(lives, 0.05), 0.5 * np.median(lives)))
+        """Somewhat under the shortest lives, since wear cannot be seen earlier than that.
+
+        It is a round number of sampling steps, so that it stays put as a fleet's records grow.
+        """
+        if self.cap:
+            return self.cap
+        lives, steps = self.train.life[~self.train.censored], np.diff(self.train.age)
+        step = np.median(steps[steps > 0])
+        rows = max(0.83 * np.quantile(lives, 0.05), 0.5 * np.median(lives)) / step
+        decade, place = divmod(round(10 * np.log10(rows)), 10)
+        return float(step * _ROUND_NUMBERS[place] * 10.0**decade)

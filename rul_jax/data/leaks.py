@@ -23,9 +23,29 @@ def label_copies(fleet: Fleet) -> list[str]:
     labels = [rul, rows_left, life, length, *shares, rows_left / length]
     return [
         name
-        for name, values in zip(fleet.columns, fleet.readings[rows].T, strict=True)
-        if any(_follows(values, label) for label in labels)
+        for name, values in zip(fleet.columns, fleet.readings.T, strict=True)
+        if _counts_down(fleet, values) or any(_follows(values[rows], label) for label in labels)
     ]
+
+
+def end_markers(fleet: Fleet) -> list[str]:
+    """Columns that are zero or empty, except at the last rows of only some failed units."""
+    at_ends = np.count_nonzero(np.nan_to_num(fleet.readings[fleet.last]), axis=0)
+    return [
+        name
+        for name, values, count in zip(fleet.columns, fleet.readings.T, at_ends, strict=True)
+        if 1 < count < np.sum(~fleet.censored) and count == np.count_nonzero(np.nan_to_num(values))
+    ]
+
+
+def _counts_down(fleet: Fleet, values: np.ndarray) -> bool:
+    """Whether the column runs one way to one value at every failure, as on a clock of its own."""
+    failed = ~fleet.censored & (fleet.left == 0)
+    start, end = values[fleet.first[failed]], values[fleet.last[failed]]
+    if len(end) < 3 or not np.ptp(end) < 0.01 * np.median(np.abs(end - start)):
+        return False
+    steps = np.diff(values)[(fleet.age[1:] > 0) & fleet.per_row(failed)[1:]]
+    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def _follows(values: np.ndarray, label: np.ndarray) -> bool:

@@ -100,14 +100,14 @@ class Sheet:
             return pd.to_datetime(values, utc=True)
         text = self.text(column)
         self.filled(column, (text == "").to_numpy(bool))
-        if date_format or text.str.match(r"\d{4}\D").all():
+        if date_format or text.str.match(r"\d{4}\D|\d{8}$").all():
             ways: list[dict] = [{"format": date_format or "ISO8601"}]
         else:
             ways = [{"format": "mixed", "dayfirst": first} for first in (True, False)]
         codes, distinct = pd.factorize(text)
         readings = [pd.to_datetime(distinct, utc=True, errors="coerce", **way) for way in ways]
         for row in np.flatnonzero(readings[0].isna()[codes])[:1]:
-            problem = "is not a number or a date; correct it, or give its --date-format"
+            problem = "cannot be read as a date; correct it, or give its --date-format"
             raise self.error(row, column, f"{text.iloc[row]!r} {problem}")
         differ = (readings[0] != readings[-1])[codes]
         if differ.any():

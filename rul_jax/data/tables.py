@@ -1,7 +1,6 @@
 """Turn a table of run-to-failure records into a `Fleet`."""
 
 import dataclasses
-import operator
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,8 @@ import pandas as pd
 
 from rul_jax.data.files import Table, read_sheet
 from rul_jax.data.fleet import Dataset, Fleet
-from rul_jax.data.leaks import label_copies
+from rul_jax.data.labels import lived, threshold_rule, with_labels
+from rul_jax.data.leaks import end_markers, label_copies
 from rul_jax.data.sheets import Sheet, plain
 from rul_jax.errors import InputError, require
 from rul_jax.settings import Columns
@@ -19,21 +19,18 @@ from rul_jax.settings import Columns
 # Usual names, as patterns over `plain` names.
 UNIT = (
     r"id|esn|(unit|engine|machine|asset|device|equipment|serial|battery|cell|vehicle|pump|motor"
-    r"|turbine|bearing|component)(id|no|nr|num|number|name)?"
+    r"|turbine|bearing|component|truck|aircraft|compressor|generator|robot|tool|drive|fan)"
+    r"(id|no|nr|num|number|name)?"
 )
 COUNTER = (
     r"(time)?(in)?(op|operating|run|running|flight|engine)?(cycle|hour|hr|day)s?(no|nr|number)?"
 )
 CLOCK = r"t|age|step|runtime|time|timestep|timestamp|date|datetime"
 RUL = r"(true|actual)?(rul|ttf|timetofailure|remaining(useful)?life)(cycles|hours|days)?"
-_FAILED = r"(is|has|machine)?(fail|failed|failure|broken|event)(flag|observed)?|status|outcome"
-_RUNNING = r"(is|still)?(censored|running|suspended|inservice|replaced(early)?)"
+_STATUS = r"(machine|unit)?status|outcome"
+FAILED = rf"(is|has|machine)?(fail|failed|failure|broken|breakdown|event)(flag|observed)?|{_STATUS}"
+RUNNING = r"(is|still)?(censored|running|suspended|inservice|replaced(early)?)"
 _LABEL_WORD = r"(?i)(?<![a-z])(rul|ttf|eol|fail(ed|ure)?s?|label|target|remaining)(?![a-z])"
-
-_YES, _NO = r"1|1\.0|true|t|yes|y|x", r"|0|0\.0|false|f|no|n"
-_FAILURE = r"fail|failed|failure|broken|dead"
-_SURVIVAL = r"running|censored|suspended|replaced( early)?|in service|ok|active|healthy|normal"
-_COMPARE = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 
 
 @dataclass(frozen=True)
@@ -53,23 +50,33 @@ def load_table(table: Table, columns: Columns, test: Table | None = None) -> Dat
     found = _roles(sheet, columns)
     taken = {role: getattr(found, role) for role in ("unit", "time", "rul", "failed", "running")}
     others = [c for c in sheet.frame if c not in (*taken.values(), *found.ignore)]
+    keep = [
+        *found.keep,
+        *([threshold_rule(sheet, found.fails_when)[0]] if found.fails_when else []),
+    ]
     left_out = {
         "as asked": list(found.ignore),
-        "as a label": [c for c in others if re.search(_LABEL_WORD, c)],
-        "as another id or clock": sheet.matching(f"{UNIT}|{COUNTER}|{CLOCK}"),
+        "as a label": [c for c in others if re.search(_LABEL_WORD, c) and c not in keep],
+        "as another id or clock": [
+            c for c in sheet.matching(f"{UNIT}|{COUNTER}|{CLOCK}") if c not in keep
+        ],
         "as not numbers": [c for c in others if not sheet.is_numeric(c)],
     }
     sensors = tuple(c for c in others if not any(c in names for names in left_out.values()))
-    layout = Layout(found, sensors)
-    if not sheet.is_numeric(taken["time"]):
-        step = sheet.dates(taken["time"], found.date_format).groupby(sheet.text(taken["unit"]))
-        daily = step.apply(lambda t: t.sort_values().diff().median()).median() >= pd.Timedelta("1D")
-        layout = dataclasses.replace(layout, dated="days" if daily else "hours")
-
+    layout = Layout(found, sensors, _dated(sheet, found))
     train = _fleet(sheet, layout, labelled=True)
     failures = int((~train.censored & (train.life > 0)).sum())
     require(failures >= 2, f"{sheet.name} has {failures} failed units; a sweep needs at least 2")
-    copies = left_out["as a copy of the label"] = label_copies(train)
+    require(
+        np.median(train.lengths[~train.censored]) > 2,
+        f"{sheet.name}: most units have a row or two; check --unit",
+    )
+    copies = left_out["as a copy of the label"] = [c for c in label_copies(train) if c not in keep]
+    for column in [c for c in end_markers(train) if c not in keep][:1]:
+        raise InputError(
+            f"{sheet.name}: {column!r} is set only at the last row of some units; give "
+            f"--failed {column} if it marks their failure, else --ignore or --keep it"
+        )
     layout = dataclasses.replace(layout, sensors=tuple(c for c in sensors if c not in copies))
     require(layout.sensors, f"{sheet.name} has no sensor columns besides ids, times and labels")
     readings = np.delete(train.readings, [sensors.index(c) for c in copies], axis=1)
@@ -82,6 +89,8 @@ def load_table(table: Table, columns: Columns, test: Table | None = None) -> Dat
         if names := [c for c in names if c not in told]:
             notes.append(f"Left out {why}: {', '.join(map(repr, names))}.")
             told.update(names)
+    lives = np.quantile(train.life[~train.censored], [0, 0.5, 1])
+    notes.append("Lives: shortest {:.4g}, median {:.4g}, longest {:.4g}.".format(*lives))
     if train.censored.any():
         notes.append(f"Units that did not fail, used as lower bounds: {train.censored.sum()}.")
     elif not (found.failed or found.running or found.fails_when or found.rul):
@@ -150,17 +159,36 @@ def _roles(sheet: Sheet, columns: Columns) -> Columns:
     ignore = tuple(map(sheet.named, columns.ignore))
     sheet = dataclasses.replace(sheet, frame=sheet.frame.drop(columns=list(ignore)))
     unit, time = _unit_and_time(sheet, columns)
-    told = columns.failed or columns.running or columns.fails_when
-    never = "(?!)"
+    never, told = "(?!)", columns.failed or columns.running
+    failed = find_column(sheet, columns.failed, never if told else FAILED, "failed")
+    require(
+        told or failed not in sheet.matching(_STATUS) or not sheet.is_numeric(str(failed)),
+        f"{sheet.name}: 1 in {failed!r} could mean failed or running; "
+        f"say which with --failed {failed} or --running {failed}",
+    )
     return dataclasses.replace(
         columns,
         unit=unit,
         time=time,
         rul=find_column(sheet, columns.rul, never if columns.fails_when else RUL, "rul"),
-        failed=find_column(sheet, columns.failed, never if told else _FAILED, "failed"),
-        running=find_column(sheet, columns.running, never if told else _RUNNING, "running"),
+        failed=failed,
+        running=find_column(sheet, columns.running, never if told else RUNNING, "running"),
         ignore=ignore,
+        keep=tuple(map(sheet.named, columns.keep)),
     )
+
+
+def _dated(sheet: Sheet, columns: Columns) -> str | None:
+    """The unit in which to count, if the time column holds timestamps."""
+    assert columns.unit and columns.time
+    if sheet.is_numeric(columns.time) and not columns.date_format:
+        times = sheet.numbers(columns.time)
+        compact = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"  # 20230131
+        if not (times[0] > 1e7 and sheet.text(columns.time).str.fullmatch(compact).all()):
+            return None
+    dates = sheet.dates(columns.time, columns.date_format).sort_values()
+    step = dates.groupby(sheet.text(columns.unit)).diff().median()
+    return "days" if step >= pd.Timedelta(days=1) else "hours"
 
 
 def _time_unit(column: str) -> str:
@@ -170,10 +198,14 @@ def _time_unit(column: str) -> str:
 
 def _test_fleet(table: Table, layout: Layout) -> Fleet:
     sheet = open_with_units(table, layout.columns.unit)
-    found = _roles(sheet, dataclasses.replace(layout.columns, failed=None, running=None, ignore=()))
+    wanted = {
+        role: getattr(layout.columns, role) for role in ("unit", "time", "rul", "date_format")
+    }
+    unit, time = _unit_and_time(sheet, Columns(**wanted))
+    rul = find_column(sheet, wanted["rul"], RUL, "rul")
+    found = Columns(unit=unit, time=time, rul=rul, date_format=wanted["date_format"])
     require(found.rul, f"{sheet.name} needs a RUL column, which says how much life was left")
-    labels = dataclasses.replace(found, fails_when=None)
-    test = _fleet(sheet, dataclasses.replace(layout, columns=labels), labelled=True)
+    test = _fleet(sheet, dataclasses.replace(layout, columns=found), labelled=True)
     for unit in test.units[test.censored][:1]:
         raise InputError(f"{sheet.name}: the RUL of test unit {str(unit)!r} is capped or unknown")
     return test
@@ -204,62 +236,19 @@ def _fleet(sheet: Sheet, layout: Layout, *, labelled: bool) -> Fleet:
             "keep one row per unit and time, or name other columns with --unit and --time",
         )
 
-    censored = np.full(len(units), not labelled)
-    if columns.fails_when:
-        crossed = pd.Series(_crossed(sheet, columns.fails_when)[rows])
-        so_far = crossed.groupby(unit[rows]).cumsum()
-        censored = ~crossed.groupby(unit[rows]).any().to_numpy()
-        rows = rows[(so_far - crossed == 0).to_numpy()]  # life ends at the first crossing
+    rows = lived(sheet, rows, unit[rows], columns)
 
     readings = np.empty((len(rows), len(layout.sensors)), np.float32)
     for i, sensor in enumerate(layout.sensors):
         readings[:, i] = sheet.numbers(sheet.named(sensor))[rows]
     lengths = np.bincount(unit[rows])
     age = time[rows] - np.repeat(time[rows[np.cumsum(lengths) - lengths]], lengths)
-    left = np.zeros(len(units))
+    left, censored = np.zeros(len(units)), np.ones(len(units), bool)
     fleet = Fleet(units[by_name], lengths, age, readings, layout.sensors, left, censored)
-    return _with_labels(fleet, sheet, rows, columns) if labelled else fleet
-
-
-def _crossed(sheet: Sheet, rule: str) -> np.ndarray:
-    match = re.fullmatch(r"\s*(.+?)\s*([<>]=?)\s*([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?)\s*", rule)
-    if match is None:
-        raise InputError(f"cannot read the rule {rule!r}; write it like 'capacity_ah<=1.4'")
-    return _COMPARE[match[2]](sheet.numbers(sheet.named(match[1])), float(match[3]))
-
-
-def _with_labels(fleet: Fleet, sheet: Sheet, rows: np.ndarray, columns: Columns) -> Fleet:
-    """Apply the RUL and failure columns. ``rows`` says where each row of the fleet came from."""
-    left, censored = fleet.left, fleet.censored
-    if columns.rul:
-        rul = sheet.numbers(columns.rul)[rows]
-        for row in rows[rul < 0][:1]:
-            raise sheet.error(row, columns.rul, "RUL is negative; drop the rows after failure")
-        # The column may count in another unit than the clock, so measure how fast it falls.
-        drops = -np.diff(rul)
-        falling = (drops > 0) & (fleet.age[1:] > 0)
-        rate = np.median(drops[falling] / np.diff(fleet.age)[falling]) if falling.any() else 1
-        end = rul[fleet.last]
-        capped = (fleet.lengths > 1) & (end > 0) & (end == rul[fleet.last - 1])
-        left = np.nan_to_num(end / rate)
-        censored = censored | np.isnan(end) | (capped & (end == np.nanmax(rul, initial=0)))
-    if columns.running:
-        censored = censored | _flags(sheet, columns.running, _SURVIVAL, _FAILURE)[rows[fleet.last]]
-    if columns.failed:
-        failed = _flags(sheet, columns.failed, _FAILURE, _SURVIVAL)[rows]
-        for row in rows[1:][failed[:-1] & ~failed[1:] & (fleet.age[1:] > 0)][:1]:
-            problem = "the unit goes on after its failure; give each life its own unit id"
-            raise sheet.error(row, columns.failed, problem)
-        # A unit that stops early but has a RUL on record did fail, later.
-        censored = censored | (~failed[fleet.last] & (left == 0))
-    return dataclasses.replace(fleet, left=left, censored=censored)
-
-
-def _flags(sheet: Sheet, column: str, true_words: str, false_words: str) -> np.ndarray:
-    text = sheet.text(column).str.lower()
-    true = text.str.fullmatch(f"{_YES}|{true_words}").to_numpy(bool)
-    false = text.str.fullmatch(f"{_NO}|{false_words}").to_numpy(bool)
-    for row in np.flatnonzero(~true & ~false)[:1]:
-        problem = "does not say if the unit failed; use 1 and 0, or --ignore the column"
-        raise sheet.error(row, column, f"{text.iloc[row]!r} {problem}")
-    return true
+    gaps = np.diff(age, prepend=0)
+    for i in (
+        np.flatnonzero(gaps > 20 * (np.median(age[fleet.last]) or np.inf))[:1] if labelled else ()
+    ):
+        problem = f"the time is {gaps[i]:.4g} after row {sheet.frame.index[rows[i - 1]]}"
+        raise sheet.error(rows[i], columns.time, f"{problem}, over 20 usual lives; correct one")
+    return with_labels(fleet, sheet, rows, columns) if labelled else fleet

@@ -35,7 +35,7 @@ def recommendation(run: Run) -> str:
     """Which constants to use, and what they gain and cost against MSE."""
     row, mse = run.picks["score"], run.baselines["MSE"]
     if row == mse:
-        return "Plain MSE has the lowest validation score; no other candidate improves on it."
+        return "No grid point has a lower validation score than plain MSE."
     ours, theirs = run.table.loc[row], run.table.loc[mse]
     return (
         f"For the lowest score, use {run.describe(row)}. Against plain MSE on validation, the mean "
@@ -63,9 +63,8 @@ def verdict(run: Run) -> str:
         claim = f"The pick {'beats' if low > 0 else 'loses to'} {baseline}"
     seeds = "units, with one seed" if run.settings.seeds == 1 else "units and seeds"
     return (
-        f"{claim}: allowing for the choice among many points, its score is {abs(gain):.1%} "
-        f"{'lower' if gain >= 0 else 'higher'} (95% interval of the gain {low:+.1%} to "
-        f"{high:+.1%}, over {seeds})."
+        f"{claim}. Allowing for the choice among many points, its gain in score is {gain:+.1%} "
+        f"(95% interval {low:+.1%} to {high:+.1%}, over {seeds})."
     )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from rul_jax import analysis, metrics
 from rul_jax.data import Dataset
-from rul_jax.data.features import standardise
+from rul_jax.data.novelty import fit_envelope
 from rul_jax.errors import require
 from rul_jax.settings import Settings
 from rul_jax.study import routes, setup
@@ -45,7 +45,7 @@ def build_run(
         "test_rul": np.array([] if data.test is None else data.test.left, np.float32),
     }
     weights = _named("scaler", jax.tree.map(lambda *x: np.stack(x), *problem.scalers))
-    weights["range"] = _range(problem)
+    weights |= _named("envelope", fit_envelope(problem.scalers[0], data.train))
 
     def train(name: str, points: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
         recipe = setup.make_recipe(settings, steps, distribution=name == "distribution")
@@ -176,13 +176,6 @@ def _describe(data: Dataset, steps: int) -> dict[str, Any]:
 
 def _named(prefix: str, tree: Any) -> dict[str, np.ndarray]:
     return dict(zip(setup.leaf_names(prefix, tree), jax.tree.leaves(tree), strict=True))
-
-
-def _range(problem: Problem) -> np.ndarray:
-    """The lowest and highest standardised reading of each column that training saw."""
-    rows = problem.fleet.last[problem.fold >= 0][-1] + 1
-    sensors = standardise(problem.scalers[0], problem.fleet.readings[:rows])
-    return np.stack([np.fmin.reduce(sensors), np.fmax.reduce(sensors)])
 
 
 def _best_mse(route: routes.Route, targets: np.ndarray) -> int:

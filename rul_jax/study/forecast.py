@@ -10,8 +10,9 @@ import pandas as pd
 
 from rul_jax.analysis import decisions
 from rul_jax.data import Fleet
-from rul_jax.data.features import Scaler, standardise
+from rul_jax.data.features import Scaler
 from rul_jax.data.files import Table
+from rul_jax.data.novelty import Envelope, doubts
 from rul_jax.data.tables import read_fleet
 from rul_jax.errors import require
 from rul_jax.settings import Columns
@@ -96,15 +97,21 @@ def predict(
     targets = np.tile(run.arrays["val_rul"], run.settings.seeds)
     cap = run.table.cap[row]
     margins = decisions.safety_margins(calibration, targets, cap, level)
-    unusual = _unusual(run, table)
+    bounds = decisions.lower_bound(predictions, margins, cap).astype(np.float32)
+    envelope = Envelope(*(run.weights[f"envelope/{name}"] for name in Envelope._fields))
+    reasons = np.array(
+        doubts(envelope, _scaler(run, 0), table, str(run.settings.features), run.cap)
+    )
     frame = pd.DataFrame(
         {
             "unit": table.units,
             "prediction": predictions,
-            "lower_bound": decisions.lower_bound(predictions, margins, cap).astype(np.float32),
+            "lower_bound": np.where(
+                reasons == "", bounds, 0
+            ),  # calibration says nothing of the rest
             "age": table.age[table.last],
-            "out_of_range": unusual.any(1),
-            "out_of_range_columns": ["; ".join(np.array(sensors)[flags]) for flags in unusual],
+            "out_of_range": reasons != "",
+            "reason": reasons,
         }
     )
     if decision:
@@ -148,21 +155,3 @@ def _predict(run: Run, row: int, fleet: Fleet) -> np.ndarray:
     else:
         raw = np.stack(answers)[None, ..., 0] + np.float32(point["shift"].fillna(0).item())
     return routes.ensemble(raw, point.cap)[0]
-
-
-def _unusual(run: Run, fleet: Fleet) -> np.ndarray:
-    """Per unit and column, whether any reading lies well outside what training saw."""
-    low, high = run.weights["range"]
-    slack = (high - low) / 4  # fresh noise will always stray a little past an old extreme
-    sensors = standardise(scaler := _scaler(run, 0), fleet.readings)
-    outside = (sensors < low - slack) | (sensors > high + slack)
-    # Settings and dead sensors standardise to 0, so hold them against the known conditions.
-    reach = (
-        6 * scaler.spread + 0.05 * np.ptp(scaler.mean, axis=0) + 0.01 * np.abs(scaler.mean).max(0)
-    )
-    strange = (fleet.readings < scaler.mean.min(0) - reach) | (
-        fleet.readings > scaler.mean.max(0) + reach
-    )
-    outside |= strange & ~scaler.gain.any(0)
-    never_read = ~np.logical_or.reduceat(~np.isnan(sensors), fleet.first) & scaler.gain.any(0)
-    return np.logical_or.reduceat(outside, fleet.first) | never_read

@@ -8,17 +8,20 @@ import numpy as np
 import pandas as pd
 
 from rul_jax import analysis, metrics
-from rul_jax.data import tables
+from rul_jax.data import labels, tables
 from rul_jax.data.files import Table
 from rul_jax.data.sheets import Sheet
 from rul_jax.errors import InputError, require
+from rul_jax.study.run import FEW_FAILURES
 from rul_jax.study.scoring import exact
 from rul_jax.study.sensitivity import Ranking, rank
 
 _TARGET = (
     r"(target|true|truth|groundtruth|actual|label|observed)(rul)?|y|ytrue|ytest|rul(true|actual)?"
 )
-_NOT_PREDICTIONS = f"{tables.UNIT}|{tables.COUNTER}|{tables.CLOCK}|fold|seed|targetuncapped"
+_NOT_PREDICTIONS = f"{tables.UNIT}|{tables.COUNTER}|{tables.CLOCK}|{tables.FAILED}|{tables.RUNNING}"
+_NOT_PREDICTIONS += "|fold|seed|targetuncapped"
+_STACKED = "pick|model"
 
 
 class Scores(NamedTuple):
@@ -51,6 +54,9 @@ def score(
     target = tables.find_column(sheet, target, _TARGET, "target")
     if target is None:
         raise InputError(f"{sheet.name}: no column holds the true RUL; give --target COLUMN")
+    for column in sheet.matching(tables.RUNNING):
+        for row in np.flatnonzero(~labels.flags(sheet, column, true_is_failure=False))[:1]:
+            raise sheet.error(row, column, "this unit's true RUL is unknown; delete its rows")
     given = [prediction] if isinstance(prediction, str) else prediction or []
     names, predictions, targets, units = _read(sheet, target, unit, given)
     targets = np.minimum(targets, cap or np.inf)
@@ -66,6 +72,15 @@ def score(
         f"Intervals are 95%, from resampling {units.max() + 1:,} units"
         + (f" by {unit!r}." if unit else ": with no unit column, each row counts as one."),
     ]
+    used = {target, unit, *names, *sheet.matching(f"{_NOT_PREDICTIONS}|{_STACKED}|prediction")}
+    if unused := [] if given else [column for column in sheet.frame if column not in used]:
+        notes.append(f"Left out as not numbers: {', '.join(map(repr, unused))}.")
+    if units.max() + 1 < FEW_FAILURES:
+        notes.append("That is too few units for the intervals to mean much.")
+    if cap and predictions.max() > cap:
+        notes.append("Predictions are not capped, so those above the cap count as late.")
+    if np.abs(predictions - targets).mean() > 5 * max(scales.values()):
+        notes.append("The errors dwarf the scales; give both scales in the table's time unit.")
     metrics_, shifts_ = (
         pd.concat(frames, keys=names, names=["model"]).reset_index(0).reset_index(drop=True)
         for frames in (found, shifts)
@@ -83,7 +98,7 @@ def _read(sheet: Sheet, target: str, unit: str | None, given: list[str]) -> tupl
     for column, numbers in zip((target, *names), values, strict=True):
         sheet.filled(column, np.isnan(numbers))
     units = pd.factorize(sheet.text(unit))[0] if unit else np.arange(values.shape[1])
-    if not (stacked := sheet.matching("pick|model")) or len(names) > 1 or stacked[0] in names:
+    if not (stacked := sheet.matching(_STACKED)) or len(names) > 1 or stacked[0] in names:
         return names, values[1:], values[0], units
 
     # Models stand one under another, as in a run's predictions.csv.
@@ -92,7 +107,7 @@ def _read(sheet: Sheet, target: str, unit: str | None, given: list[str]) -> tupl
     first = next(iter(rows.values()))
     require(
         all(np.array_equal(values[0, own], values[0, first]) for own in rows.values()),
-        f"{sheet.name}: each {stacked[0]!r} must list the same targets in the same order",
+        f"{sheet.name}: each {stacked[0]!r} must list the same targets in the same order; sort it",
     )
     return [*rows], values[1, [*rows.values()]], values[0, first], pd.factorize(units[first])[0]
 
