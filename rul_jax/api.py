@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,7 @@ def run_sweep(
     dataset = load(data, columns, test)
     settings = setup.resolve(settings, dataset)
     if progress := progress and leader:
-        print(summary.reading(dataset, settings), file=sys.stderr)
+        print(summary.reading(dataset, settings), flush=True)
 
     with contextlib.nullcontext() if out is None else claim(Path(out)) as checkpoint:
         run = build_run(dataset, settings, checkpoint, progress)

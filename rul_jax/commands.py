@@ -116,14 +116,12 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     row = decision.row if decision else run.row(options.get("pick", "score"))
     print(
         f"Ranked by {run.describe(row)}, in {run.info['data']['time_unit']}. "
-        f"A prediction of {run.table.cap[row]:.4g} means at least that. Most urgent:\n"
+        f"A prediction of {min(run.table.cap[row], run.cap):.4g} means at least that. Most urgent:\n"
     )
     print(to_text(fleet.head(10).drop(columns="out_of_range")), end="\n\n")
     failures, level = len(run.val_targets), options.get("level", 0.9)
     if unusual := fleet.out_of_range.sum():
-        print(
-            f"Units unlike what training saw, with unreliable predictions and no bound: {unusual}."
-        )
+        print(f"Units unlike any in training, so unreliable and with no bound: {unusual}.")
     if failures / (failures + 1) < level:
         print(f"Every lower bound is 0: {failures} failures are too few for a level of {level:g}.")
     if decision:

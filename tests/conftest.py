@@ -63,8 +63,8 @@ def refused(capsys):
             main([*map(str, args)])
         complaint = capsys.readouterr().err
         assert stop.value.code == 2
-        assert "members" not in complaint.rpartition("rul-jax: ")[0], "training had begun"
-        assert complaint.splitlines()[-1].startswith("rul-jax: ")
-        return complaint.splitlines()[-1]
+        assert complaint.startswith("rul-jax: ")
+        assert complaint.count("\n") == 1  # so no progress bar either: training had not begun
+        return complaint
 
     return call

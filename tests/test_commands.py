@@ -126,6 +126,25 @@ def test_strange_readings_are_flagged_and_ids_stay_text(folder, data, tmp_path, 
     )
 
 
+def test_recent_rows_alone_or_another_clock_are_not_trusted(run, data):
+    table = data.test.to_frame()
+    assert rj.predict(run, table.query("time >= 20")).out_of_range.all()
+    with pytest.raises(rj.InputError, match="counts cycles"):
+        rj.predict(run, table.rename(columns={"time": "hours"}))
+
+
+def test_a_sweep_with_no_sound_point_frees_its_folder(tmp_path, data):
+    options = {"loss": "mse", "folds": 2, "epochs": 2}
+    with pytest.raises(rj.InputError, match="every grid point was flagged"):
+        rj.run_sweep(data, tmp_path, grid={"learning_rate": 1e9}, **options)
+    assert rj.run_sweep(data, tmp_path, **options).picks["rmse"] == 0
+
+
+def test_a_model_column_may_name_the_machine():
+    table = pd.DataFrame({"unit": [1, 2], "model": ["A320", "B737"], "rul": [5, 9], "pred": [8, 6]})
+    assert rj.score(table).metrics.estimate[0] == 3
+
+
 def test_decisions(folder, run, today, tmp_path, cli):
     soon, slow = (rj.decide(run, rj.Costs(10, 1, lead)) for lead in (0, 30))
     ours, fixed_age, foresight = soon.comparison["cost per unit of time"]

@@ -73,7 +73,7 @@ def test_a_fold_learns_nothing_from_its_held_out_units(data, kind):
     assert_array_equal(
         other.projection, problem.scalers[0].projection[:, : other.projection.shape[1]]
     )
-    assert set(problem.rows(0).pool) == set(np.flatnonzero(~held_out))
+    assert set(problem.rows(0).pool.tolist()) == set(np.flatnonzero(~held_out))
 
 
 def test_windows_stay_within_their_unit(data):

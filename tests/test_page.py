@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 from conftest import QUICK
 from playwright.sync_api import expect, sync_playwright
@@ -46,7 +47,9 @@ def test_the_page_works_offline(report):
 
         late, early = explore(bias=6, noise=8, early=13, late=10), explore(bias=-6)
         assert late[0] == early[0] == 10
-        assert (late[1], early[1]) == pytest.approx((1.68, 1.10), abs=0.02)
+        noise = np.random.default_rng(0).normal(0, 8, 10**6)
+        expected = [rj.metrics.mean_nasa_score(noise + bias, 0 * noise) for bias in (6, -6)]
+        assert [late[1], early[1]] == pytest.approx(expected, abs=0.02)
     assert problems == []
     assert requests == [(out / "report.html").as_uri()]
 

@@ -96,7 +96,9 @@ def test_nasa_layout_under_another_name(tmp_path):
     assert_array_equal(load(tmp_path / "mine.dat").train.readings, fleet.readings)
 
 
-def test_labels_and_their_copies_never_become_features(frame):
+@pytest.mark.parametrize("late_start", [0, 9])
+def test_labels_and_their_copies_never_become_features(frame, late_start):
+    frame = frame[frame.time >= late_start * (frame.unit.astype(int) % 4)]
     rul = left(frame)
     life = rul + frame.time
     copies = {
@@ -127,6 +129,7 @@ def test_rul_is_in_the_users_time_and_follows_their_rul_column(frame):
         lambda f: f.assign(censored=f.unit == "002"),
         lambda f: f.assign(Status=np.where(f.unit == "002", "Running", "FAILED")),
         lambda f: f.assign(failure=((left(f) == 0) & (f.unit != "002")).astype(int)),
+        lambda f: f.assign(RUL=left(f) + 1, status=np.where(f.unit == "002", "ok", "failed")),
         lambda f: f.assign(RUL=left(f).where(f.unit != "002")),
     ],
 )

@@ -141,6 +141,7 @@ def _fleet(name: str, content: bytes) -> Fleet:
     return Fleet(
         units=ids.astype(int).astype(str),
         lengths=lengths,
+        start=cycle[first],
         age=cycle - np.repeat(cycle[first], lengths),
         readings=rows[:, 2:].astype(np.float32),
         columns=COLUMNS,

@@ -22,6 +22,8 @@ class Fleet:
     units: Shaped[np.ndarray, " units"]
     """Each unit's id, as text."""
     lengths: Int[np.ndarray, " units"]
+    start: Float[np.ndarray, " units"]
+    """The clock at the unit's first row; NaN if the clock is a calendar."""
     age: Float[np.ndarray, " rows"]
     """Time since the unit's first row."""
     readings: Float[np.ndarray, "rows columns"]
@@ -67,7 +69,10 @@ class Fleet:
 
     def to_frame(self) -> pd.DataFrame:
         """The fleet as a table that `rul_jax.run_sweep` and `rul_jax.predict` can read."""
-        ids = {"unit": self.per_row(self.units), "time": self.age}
+        ids = {
+            "unit": self.per_row(self.units),
+            "time": self.per_row(np.nan_to_num(self.start)) + self.age,
+        }
         readings = dict(zip(self.columns, self.readings.T, strict=True))
         labels = {"rul": self.rul, "censored": self.per_row(self.censored)}
         return pd.DataFrame(ids | readings | labels)

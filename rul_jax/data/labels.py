@@ -88,9 +88,8 @@ def with_labels(fleet: Fleet, sheet: Sheet, rows: np.ndarray, columns: Columns) 
     failed = said[0] if said else np.full(len(ends), not columns.fails_when)
     if columns.fails_when:
         failed = failed | threshold_rule(sheet, columns.fails_when)[1][ends]
-    elif not columns.running:
-        failed = failed | (left > 0)  # it stops early, but its failure is on record
-    return dataclasses.replace(fleet, left=left, censored=unknown | ~failed)
+    # Whatever RUL is entered for a unit that has not failed, only its rows so far are known.
+    return dataclasses.replace(fleet, left=left * failed, censored=unknown | ~failed)
 
 
 def _life_left(fleet: Fleet, sheet: Sheet, rows: np.ndarray, column: str) -> tuple[np.ndarray, ...]:

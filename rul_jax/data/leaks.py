@@ -18,9 +18,10 @@ def label_copies(fleet: Fleet) -> list[str]:
     unit = np.searchsorted(fleet.last, rows)
     life, length, rows_left = fleet.life[unit], fleet.lengths[unit], fleet.last[unit] - rows
     rul = fleet.rul[rows]
-    step = life / np.maximum(length - 1, 1)  # a clock may have started one step before row one
-    shares = [rul / np.maximum(life, 1e-30), rul / np.maximum(life + step, 1e-30)]
-    labels = [rul, rows_left, life, length, *shares, rows_left / length]
+    # Life may be counted from the first row, from one step before it, or from the clock's zero.
+    lives = [life, life + life / np.maximum(length - 1, 1), life + np.nan_to_num(fleet.start[unit])]
+    shares = [rul / np.maximum(total, 1e-30) for total in lives]
+    labels = [rul, *lives, *shares, rows_left, length, rows_left / length]
     return [
         name
         for name, values in zip(fleet.columns, fleet.readings.T, strict=True)

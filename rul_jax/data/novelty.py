@@ -18,6 +18,8 @@ class Envelope(NamedTuple):
     """The same for the channels at a unit's first row."""
     spacing: Float[np.ndarray, " columns"]
     """Mean time between readings."""
+    latest_start: Float[np.ndarray, ""]
+    """The highest clock at a first row; infinite unless all units start near one value."""
 
 
 def _span(values: np.ndarray, units: int) -> np.ndarray:
@@ -35,7 +37,9 @@ def fit_envelope(scaler: Scaler, fleet: Fleet) -> Envelope:
     """Measure the training fleet."""
     sensors, units = standardise(scaler, fleet.readings), len(fleet.units)
     spacing = fleet.age[fleet.last].sum() / np.maximum(np.isfinite(sensors).sum(0), 1)
-    return Envelope(_span(sensors, units), _span(_starts(scaler, fleet, sensors), units), spacing)
+    latest = fleet.start.max() if np.ptp(fleet.start) < np.median(fleet.life) / 4 else np.inf
+    starts = _starts(scaler, fleet, sensors)
+    return Envelope(_span(sensors, units), _span(starts, units), spacing, np.array(latest, float))
 
 
 def doubts(envelope: Envelope, scaler: Scaler, fleet: Fleet, kind: str, cap: float) -> list[str]:
@@ -58,6 +62,7 @@ def doubts(envelope: Envelope, scaler: Scaler, fleet: Fleet, kind: str, cap: flo
         )
     if kind == "history":
         start, (low, high) = _starts(scaler, fleet, sensors), envelope.start
-        found["early history missing"] = ((start < low) | (start > high)).any(1)
+        late = fleet.start > envelope.latest_start + cap / 10
+        found["early history missing"] = late | ((start < low) | (start > high)).any(1)
     reasons = np.array([*found])
     return ["; ".join(reasons[unit]) for unit in np.transpose([*found.values()])]

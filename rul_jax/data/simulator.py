@@ -42,6 +42,7 @@ def simulate(
         return Fleet(
             units=np.arange(1, count + 1).astype(str),
             lengths=lengths,
+            start=np.zeros(count),
             age=age.astype(float),
             readings=readings.astype(np.float32),
             columns=("load", *(f"sensor_{i + 1}" for i in range(sensors))),

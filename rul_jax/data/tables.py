@@ -113,12 +113,16 @@ def read_fleet(
     before = Columns(**layout["columns"]) if layout else Columns()
     sheet = open_with_units(table, columns.unit or before.unit)
 
-    def role(name: str) -> str | None:
-        earlier = getattr(before, name)
-        present = earlier and plain(earlier) in map(plain, sheet.frame)
-        return getattr(columns, name) or (earlier if present else None)
-
-    unit, time = _unit_and_time(sheet, Columns(unit=role("unit"), time=role("time")))
+    unit = columns.unit or (before.unit if plain(before.unit) in map(plain, sheet.frame) else None)
+    require(
+        columns.time or not before.time or plain(before.time) in map(plain, sheet.frame),
+        f"{sheet.name} has no column {before.time!r}; name one in the same unit with --time",
+    )
+    unit, time = _unit_and_time(sheet, Columns(unit=unit, time=columns.time or before.time))
+    require(
+        layout or columns.time or _time_unit(time) in ("cycles", "time units"),
+        f"{sheet.name}: the run counts cycles; if {time!r} does too, say so with --time",
+    )
     found = Columns(unit=unit, time=time, date_format=columns.date_format or before.date_format)
     dated = layout["dated"] if layout else None
     return _fleet(sheet, Layout(found, sensors, dated), labelled=False)
@@ -242,9 +246,11 @@ def _fleet(sheet: Sheet, layout: Layout, *, labelled: bool) -> Fleet:
     for i, sensor in enumerate(layout.sensors):
         readings[:, i] = sheet.numbers(sheet.named(sensor))[rows]
     lengths = np.bincount(unit[rows])
-    age = time[rows] - np.repeat(time[rows[np.cumsum(lengths) - lengths]], lengths)
+    start = time[rows[np.cumsum(lengths) - lengths]]
+    age = time[rows] - np.repeat(start, lengths)
+    start = start * np.nan if layout.dated else start
     left, censored = np.zeros(len(units)), np.ones(len(units), bool)
-    fleet = Fleet(units[by_name], lengths, age, readings, layout.sensors, left, censored)
+    fleet = Fleet(units[by_name], lengths, start, age, readings, layout.sensors, left, censored)
     gaps = np.diff(age, prepend=0)
     for i in (
         np.flatnonzero(gaps > 20 * (np.median(age[fleet.last]) or np.inf))[:1] if labelled else ()

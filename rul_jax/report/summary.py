@@ -34,12 +34,14 @@ def _features(settings: Settings) -> str:
 def recommendation(run: Run) -> str:
     """Which constants to use, and what they gain and cost against MSE."""
     row, mse = run.picks["score"], run.baselines["MSE"]
+    objective = run.settings.objective
+    baseline = "plain MSE" if objective == "single" else f"{objective} with MSE"
     if row == mse:
-        return "No grid point has a lower validation score than plain MSE."
+        return f"No grid point has a lower validation score than {baseline}."
     ours, theirs = run.table.loc[row], run.table.loc[mse]
     return (
-        f"For the lowest score, use {run.describe(row)}. Against plain MSE on validation, the mean "
-        f"score changes by {ours.val_score / theirs.val_score - 1:+.1%} and RMSE by "
+        f"For the lowest score, use {run.describe(row)}. Against {baseline} on validation, the "
+        f"mean score changes by {ours.val_score / theirs.val_score - 1:+.1%} and RMSE by "
         f"{ours.val_rmse / theirs.val_rmse - 1:+.1%}, and {ours.val_late:.0%} of predictions are "
         f"late instead of {theirs.val_late:.0%}."
     )

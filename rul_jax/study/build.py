@@ -12,7 +12,7 @@ import pandas as pd
 from rul_jax import analysis, metrics
 from rul_jax.data import Dataset
 from rul_jax.data.novelty import fit_envelope
-from rul_jax.errors import require
+from rul_jax.errors import InputError, require
 from rul_jax.settings import Settings
 from rul_jax.study import routes, setup
 from rul_jax.study.run import OBJECTIVE_COLUMNS, Run
@@ -72,11 +72,12 @@ def build_run(
 
     wanted = points if "train" in settings.method else points[points.loss == "mse"]
     rows, validation, test = train("train", wanted)
-    found = [routes.trained(rows.assign(method="train"), validation[..., 0], test[..., 0])]
+    found = [
+        routes.trained(settings, rows.assign(method="train"), validation[..., 0], test[..., 0])
+    ]
     mse = _best_mse(found[0], np.minimum(arrays["val_rul"], settings.cap))
-    shifts = (settings.grid or {}).get("shift")
     found += [
-        routes.shifted(rows[mse : mse + 1], validation[mse, ..., 0], test[mse, ..., 0], shifts)
+        routes.shifted(settings, rows[mse : mse + 1], validation[mse, ..., 0], test[mse, ..., 0])
     ]
     del validation, test
 
@@ -91,12 +92,18 @@ def build_run(
         arrays |= {"val_normals": validation, "test_normals": test}
         arrays["widening"] = np.stack(factors)
         found += routes.decoded(settings, points.merge(rows), arrays)
-    return _assemble(settings, info | {"mse_row": mse}, found, arrays, weights)
+    try:
+        return _assemble(settings, info | {"mse_row": mse}, found, arrays, weights)
+    except InputError:  # no point is sound, so free the folder for other settings
+        if checkpoint:
+            checkpoint.discard()
+        raise
 
 
 def decode(run: Run, loss: Any = "nasa", grid: dict[str, Any] | None = None) -> Run:
     """The run with its distribution decoded for other losses or constants. Nothing is trained."""
     require("widening" in run.arrays, "only a run with the distribution method can be decoded")
+    setup.require_own(run.settings, "optimizer")
     shared = [*training_defaults(run.settings)]
     fixed = {k: v for k, v in (run.settings.grid or {}).items() if k in shared}
     grid = {name: parse_values(name, values) for name, values in (grid or {}).items()}

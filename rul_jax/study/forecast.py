@@ -95,7 +95,7 @@ def predict(
     # Members of every seed calibrate together; their ensemble can only be more accurate.
     calibration = np.hstack(run.arrays["val_predictions"][row])
     targets = np.tile(run.arrays["val_rul"], run.settings.seeds)
-    cap = run.table.cap[row]
+    cap = min(run.table.cap[row], run.cap)
     margins = decisions.safety_margins(calibration, targets, cap, level)
     bounds = decisions.lower_bound(predictions, margins, cap).astype(np.float32)
     envelope = Envelope(*(run.weights[f"envelope/{name}"] for name in Envelope._fields))
@@ -154,4 +154,4 @@ def _predict(run: Run, row: int, fleet: Fleet) -> np.ndarray:
         raw = routes.decode_points(run.settings, point, np.stack(answers), widening)
     else:
         raw = np.stack(answers)[None, ..., 0] + np.float32(point["shift"].fillna(0).item())
-    return routes.ensemble(raw, point.cap)[0]
+    return routes.clip(run.settings, point, raw).mean((1, 2))[0]

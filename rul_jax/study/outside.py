@@ -98,16 +98,20 @@ def _read(sheet: Sheet, target: str, unit: str | None, given: list[str]) -> tupl
     for column, numbers in zip((target, *names), values, strict=True):
         sheet.filled(column, np.isnan(numbers))
     units = pd.factorize(sheet.text(unit))[0] if unit else np.arange(values.shape[1])
-    if not (stacked := sheet.matching(_STACKED)) or len(names) > 1 or stacked[0] in names:
+    stacked = sheet.matching(_STACKED)
+    groups = sheet.text(stacked[0]) if stacked and len(names) == 1 else pd.Series([], dtype=str)
+    # A "model" column may also name the kind of machine; then no unit has two of them.
+    if groups.empty or stacked[0] in names or (unit and groups.groupby(units).nunique().max() == 1):
         return names, values[1:], values[0], units
 
     # Models stand one under another, as in a run's predictions.csv.
-    groups = sheet.text(stacked[0])
-    rows = {name: np.flatnonzero(groups == name) for name in groups.unique()}
+    order = np.argsort(units, kind="stable")
+    rows = {name: order[groups.iloc[order] == name] for name in groups.unique()}
     first = next(iter(rows.values()))
     require(
         all(np.array_equal(values[0, own], values[0, first]) for own in rows.values()),
-        f"{sheet.name}: each {stacked[0]!r} must list the same targets in the same order; sort it",
+        f"{sheet.name}: each {stacked[0]!r} must list the same targets in the same order; "
+        "sort the rows, or rename the column if it does not name predictors",
     )
     return [*rows], values[1, [*rows.values()]], values[0, first], pd.factorize(units[first])[0]
 

@@ -27,29 +27,28 @@ class Route(NamedTuple):
     test: Float[np.ndarray, "rows units"]
 
 
-def ensemble(raw: Float[np.ndarray, "rows folds seeds units"], cap: np.ndarray) -> np.ndarray:
-    """Clip each member's prediction to its row's cap, and average over folds and seeds."""
-    return _clip(raw, cap).mean((1, 2))
+def clip(settings: Settings, rows: pd.DataFrame, raw: np.ndarray) -> np.ndarray:
+    """Keep ``[row, ...]`` predictions from 0 to the lower of the training and scoring caps."""
+    ceiling = rows.cap.clip(upper=settings.cap).to_numpy(np.float32)
+    return np.clip(raw, 0, ceiling[:, None, None, None])
 
 
-def _clip(raw: np.ndarray, cap: np.ndarray) -> np.ndarray:
-    return np.clip(raw, 0, np.asarray(cap, np.float32)[:, None, None, None])
-
-
-def trained(rows: pd.DataFrame, validation: np.ndarray, test: np.ndarray) -> Route:
-    """A model per row."""
-    return Route(rows, _clip(validation, rows.cap), ensemble(test, rows.cap))
+def trained(
+    settings: Settings, rows: pd.DataFrame, validation: np.ndarray, test: np.ndarray
+) -> Route:
+    """A model per row, whose folds and seeds are averaged for the test units."""
+    return Route(rows, clip(settings, rows, validation), clip(settings, rows, test).mean((1, 2)))
 
 
 def shifted(
-    row: pd.DataFrame, validation: np.ndarray, test: np.ndarray, given: list | None
+    settings: Settings, row: pd.DataFrame, validation: np.ndarray, test: np.ndarray
 ) -> Route:
     """One model moved by constants, which by default are densest near zero."""
-    steps = np.linspace(-1, 1, 41)
+    steps, given = np.linspace(-1, 1, 41), (settings.grid or {}).get("shift")
     shifts = np.array(given or steps * np.abs(steps) * row.cap.item() / 4)
     rows = row.loc[row.index.repeat(len(shifts))].assign(method="shift", shift=shifts)
     moves = shifts.astype(np.float32)[:, None, None, None]
-    return trained(rows, validation + moves, test + moves)
+    return trained(settings, rows, validation + moves, test + moves)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -96,5 +95,5 @@ def decoded(settings: Settings, points: pd.DataFrame, arrays: dict[str, np.ndarr
         by_unit = widening[arrays["val_fold"], None]
         validation = decode_points(settings, own, arrays["val_normals"][member], by_unit)
         test = decode_points(settings, own, arrays["test_normals"][member], widening[-1])
-        routes.append(trained(own.assign(method="distribution"), validation, test))
+        routes.append(trained(settings, own.assign(method="distribution"), validation, test))
     return routes

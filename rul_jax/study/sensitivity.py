@@ -137,10 +137,12 @@ def training_derivatives(run: Run, data: Dataset, pick: str | int = "score") -> 
     require(names, "this pick has no constants to differentiate by")
     values = np.array([constants[name] for name in names])
 
+    ceiling = min(point.cap.item(), run.cap)
+
     def validate(values: jax.Array, rows: Rows) -> jax.Array:
         moved = constants | dict(zip(names, values, strict=True))
         weights = fit(recipe, moved, member_key(settings.seed, 0, 0), rows).weights
-        predictions = jnp.clip(answer(recipe, weights, moved, rows, cuts)[0][:, 0], 0, moved["cap"])
+        predictions = jnp.clip(answer(recipe, weights, moved, rows, cuts)[0][:, 0], 0, ceiling)
         targets = jnp.minimum(rows.rul[cuts], run.cap)
         score = metrics.mean_nasa_score(predictions, targets, **run.scales)
         return jnp.stack([metrics.rmse(predictions, targets), score])

@@ -15,6 +15,11 @@ import safetensors.numpy
 
 from rul_jax.errors import InputError, require
 
+_RUN_FILES = (
+    *("results.csv", "baselines.csv", "predictions.csv", "arrays.safetensors"),
+    *("weights.safetensors", "report.html", "figures", "tables"),
+)
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Leave either the whole file or none of it."""
@@ -47,6 +52,11 @@ class Checkpoint:
         begun = path.exists() and any(self.folder.glob("*.safetensors"))
         return json.loads(path.read_text()) if begun else None
 
+    def discard(self) -> None:
+        """Forget every chunk."""
+        for path in self.folder.glob("*.safetensors"):
+            path.unlink()
+
     def save(self, name: str, leaves: list[np.ndarray]) -> None:
         """Store one chunk."""
         arrays = {str(i): np.asarray(leaf, order="C") for i, leaf in enumerate(leaves)}
@@ -63,12 +73,12 @@ class Checkpoint:
 
 @contextlib.contextmanager
 def claim(out: Path) -> Iterator[Checkpoint]:
-    """Become the one writer of a run folder. The scratch folder is removed on success."""
+    """Become the one writer of a run folder. Scratch files stay only if there is work to resume."""
     folder = out / f"partial-{jax.process_index()}"
     finished = f"{out} already holds a run; choose another --out, or delete it"
     require(not (out / "run.json").exists(), finished)
-    if not any(out.glob("partial-*")):
-        for name in ("results.csv", "baselines.csv", "predictions.csv", "report.html", "figures"):
+    if not any(out.glob("partial-*/*.safetensors")):  # else they are from a save that was cut off
+        for name in _RUN_FILES:
             require(not (out / name).exists(), f"{out} already holds {name}; choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -76,7 +86,12 @@ def claim(out: Path) -> Iterator[Checkpoint]:
         lock = filelock.FileLock(folder / "lock").acquire(timeout=0)
     except filelock.Timeout as error:
         raise InputError(f"another sweep is writing to {out}") from error
-    with lock:
-        require(not (out / "run.json").exists(), finished)
-        yield Checkpoint(folder)
-    shutil.rmtree(folder)
+    finished_here = False
+    try:
+        with lock:
+            require(not (out / "run.json").exists(), finished)
+            yield Checkpoint(folder)
+        finished_here = True
+    finally:
+        if finished_here or not any(folder.glob("*.safetensors")):
+            shutil.rmtree(folder, ignore_errors=True)

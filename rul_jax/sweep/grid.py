@@ -129,7 +129,11 @@ def grid_points(settings: Settings) -> pd.DataFrame:
         require(not set(own) & set(_RESERVED), f"a loss may not name a constant one of {_RESERVED}")
         axes: dict[str, list] = {constant: [value] for constant, value in own.items()}
         if shipped := loss in LOSSES.values():
-            axes |= {} if given else {k: list(v) for k, v in DEFAULT_GRIDS.get(name, {}).items()}
+            axes |= (
+                {}
+                if given.keys() - {"shift"}
+                else {k: list(v) for k, v in DEFAULT_GRIDS.get(name, {}).items()}
+            )
             axes = {k: [float(f"{v * stretch.get(k, 1):.12g}") for v in axes[k]] for k in axes}
         axes |= {constant: [value] for constant, value in shared.items()}
         grids[name] = axes = {constant: given.get(constant, axes[constant]) for constant in axes}
@@ -141,6 +145,8 @@ def grid_points(settings: Settings) -> pd.DataFrame:
     known = dict.fromkeys([*(constant for axes in grids.values() for constant in axes), "shift"])
     for constant in given:
         require_known("constant", constant, known)
+    unused = [*given.keys() - {"shift", *shared}] if settings.method == ("shift",) else []
+    require(not unused, f"the shift method moves the MSE model, and has no use for {unused}")
     size = sum(math.prod(map(len, axes.values())) for axes in grids.values())
     require(size <= MAX_POINTS, f"the grid has {size:,} points; the limit is {MAX_POINTS:,}")
     points = pd.DataFrame(

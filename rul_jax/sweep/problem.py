@@ -81,7 +81,7 @@ def make_rows(fleet: Fleet, scaler: Scaler, kind: str, cap: float, pool: np.ndar
 def _with_unlabelled(train: Fleet, test: Fleet) -> Fleet:
     unknown = np.ones(len(test.units), bool)
     test = dataclasses.replace(test, left=np.zeros(len(test.units)), censored=unknown)
-    arrays = ("units", "lengths", "age", "readings", "left", "censored")
+    arrays = ("units", "lengths", "start", "age", "readings", "left", "censored")
     joined: dict = {
         name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in arrays
     }
