@@ -30,8 +30,9 @@ def percent(gain: Interval, base: float) -> str:
 
 
 def against_shift(run: rj.Run, query: str) -> str:
-    score = [run.by_unit["score"][run.sound.query(q).index] for q in (query, "method == 'shift'")]
-    return percent(selected_gain(*score), run.table.val_score[run.baselines["shift"]])
+    score, shift = run.by_unit["score"], run.baselines["shift"]
+    gain = selected_gain(score[run.sound.query(query).index], score[[shift]])
+    return percent(gain, run.table.val_score[shift])
 
 
 def losses() -> Table:

@@ -143,13 +143,14 @@ class Run:
     def gain(self) -> analysis.Interval | None:
         """Mean score saved against the best shift, corrected for picking the best of many.
 
+        The shift is not corrected in that way, so that a noisy choice of it cannot make a gain.
         ``None`` where there is nothing to compare, or too few failures to tell.
         """
         ours = self.sound.query("candidate and method != 'shift'").index
-        shifts = self.sound.query("method == 'shift'").index
-        if ours.empty or shifts.empty or len(self.val_targets) < FEW_FAILURES:
+        if ours.empty or "shift" not in self.baselines or len(self.val_targets) < FEW_FAILURES:
             return None
-        return analysis.selected_gain(self.by_unit["score"][ours], self.by_unit["score"][shifts])
+        score = self.by_unit["score"]
+        return analysis.selected_gain(score[ours], score[[self.baselines["shift"]]])
 
     @property
     def reference(self) -> Float[np.ndarray, "2"]:
