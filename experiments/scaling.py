@@ -98,7 +98,7 @@ def report() -> Table:
 def distribution() -> Table:
     """A 256-point frontier by each method. Seconds are training, plus decoding once compiled."""
     grid = {"early_scale": "7:30:16:log", "late_scale": "5:25:16:log"}
-    for subset in ("FD001", "FD004"):
+    for subset in rj.data.cmapss.SUBSETS:
         trained, decoded = (
             rj.run_sweep(subset, method=m, grid=grid) for m in ("train", "distribution")
         )

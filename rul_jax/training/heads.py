@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Bool, Float
 
 from rul_jax import losses
@@ -14,6 +14,8 @@ from rul_jax.training.constants import Constants, call
 
 Outputs = Float[Array, "batch size"]
 PerRow = Float[Array, " batch"]
+
+_SPREAD = 0.064  # an untrained network's, as a share of the cap
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,6 @@ class PointHead:
         return jax.lax.switch(index, branches, predictions, targets)
 
 
-_THRESHOLDS = (np.arange(50, dtype=np.float32)[:, None] + 0.5) / 50  # as shares of the cap
-
-
 @dataclass(frozen=True)
 class DistributionHead:
     """Predicts a normal distribution over RUL, whose mass beyond the cap means "at least"."""
@@ -55,22 +54,22 @@ class DistributionHead:
 
     def read(self, outputs: Outputs, constants: Constants) -> Outputs:
         """Mean and standard deviation."""
-        spread = 0.064 * constants["cap"] * jnp.exp(jnp.clip(outputs[:, 1:] / 2, -2.5, 2.5))
+        spread = _SPREAD * constants["cap"] * jnp.exp(jnp.clip(outputs[:, 1:] / 2, -2.5, 2.5))
         return jnp.hstack([PointHead().read(outputs[:, :1], constants), spread])
 
     def loss(
         self, outputs: Outputs, rul: PerRow, censored: Bool[Array, " batch"], constants: Constants
     ) -> PerRow:
-        """Log loss of "RUL is under this threshold", summed over thresholds up to the cap.
+        """The censored negative log-likelihood, weighted by the variance.
 
-        Unlike the likelihood, this cannot excuse a bad mean with a wide spread.
+        The weight gives the mean the gradient of MSE. Without it, a wide spread excuses a bad mean.
         """
         mean, spread = self.read(outputs, constants).T / constants["cap"]
-        z = (_THRESHOLDS - mean) / spread
-        logits = jnp.clip(1.5976 * z + 0.070566 * z**3, -14, 14)  # of the normal CDF, within 2e-4
-        under = jnp.clip((_THRESHOLDS - rul / constants["cap"]) * len(_THRESHOLDS) + 0.5, 0, 1)
-        known = ~censored | (under == 0)
-        return jnp.sum(jax.nn.softplus(logits) - under * logits, axis=0, where=known)
+        z = (jnp.minimum(rul / constants["cap"], 1) - mean) / spread
+        at_least = censored | (rul >= constants["cap"])
+        # Measuring the spread from its floor keeps the loss positive.
+        surprise = jnp.where(at_least, -log_ndtr(-z), z**2 / 2 + jnp.log(spread / _SPREAD) + 2.5)
+        return 5 * surprise * jax.lax.stop_gradient(spread / _SPREAD) ** 2
 
 
 Head = PointHead | DistributionHead
