@@ -50,7 +50,11 @@ def prepare(subset: str, steps: int | None, **options: Any) -> tuple:
     jobs = []
     for fold in range(settings.folds):
         rows, cuts = problem.rows(fold), problem.cuts[problem.held_out == fold].ravel()
-        arrays = np.asarray(rows.features), rows.first, rows.rul, rows.pool[: rows.size], cuts
+        arrays = (
+            np.asarray(rows.features),
+            *map(np.asarray, (rows.first, rows.rul, rows.pool[: rows.size])),
+            cuts,
+        )
         jobs.append(pytorch.Job(*shape, *arrays))
     return settings, recipe, problem, jobs
 
@@ -140,7 +144,7 @@ def shapes() -> Table:
             changes = {"FD004": {}, "window 50": {"window": 50}, "double width": {"hidden": double}}
             changes |= {f"batch {size}": {"batch": size} for size in (64, 1024)}
             yield {"work": name} | {
-                label: race(pool, "FD001" if change else label, 1, 150, **options, **change)[
+                label: race(pool, "FD001" if change else label, 1, 100, **options, **change)[
                     "ratio"
                 ]
                 for label, change in changes.items()
