@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import rul_jax as rj
@@ -69,19 +70,19 @@ def defaults() -> Table:
 
 
 def bounds() -> Table:
-    """The score pick's 90% lower bound on all test engines, against uncapped labels."""
-    for seed in SEEDS:
-        held, gaps = [], []
-        for subset in SUBSETS:
-            test = load(subset).test
-            fleet = rj.predict(default_run(subset, seed), test).set_index("unit").loc[test.units]
-            held += [*(fleet.lower_bound <= test.left)]
-            gaps += [*(fleet.prediction - fleet.lower_bound)]
+    """The score pick's 90% lower bound on test engines, against uncapped labels. One seed."""
+    fleets = {}
+    for subset in SUBSETS:
+        test = load(subset).test
+        fleet = rj.predict(default_run(subset, 0), test).set_index("unit").loc[test.units]
+        fleets[subset] = fleet.assign(true=test.left)
+    for name, fleet in (fleets | {"all": pd.concat(fleets)}).items():
         yield {
-            "seed": seed,
-            "engines": len(held),
-            "holds": f"{np.mean(held):.1%}",
-            "mean gap": float(np.mean(gaps)),
+            "subset": name,
+            "engines": len(fleet),
+            "holds": f"{np.mean(fleet.lower_bound <= fleet.true):.1%}",
+            "mean gap": float(np.mean(fleet.prediction - fleet.lower_bound)),
+            "flagged, so bound 0": fleet.out_of_range.sum(),
         }
 
 

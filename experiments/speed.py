@@ -40,10 +40,16 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 load = functools.cache(rj.data.load)
 
 
+class InMemory(Problem):
+    """Keeps each fold's features, so that neither side's time includes making them."""
+
+    rows = functools.cache(Problem.rows)
+
+
 def prepare(subset: str, steps: int | None, **options: Any) -> tuple:
     """Our settings and problem, and each fold's job for PyTorch."""
     settings = setup.resolve(rj.Settings(**options), data := load(subset))
-    problem = Problem.prepare(data, settings.features, 125, settings.folds, 0)
+    problem = InMemory.prepare(data, settings.features, 125, settings.folds, 0)
     recipe = setup.make_recipe(settings, steps or setup.count_steps(settings, data))
     rates = [training_defaults(settings)[name] for name in ("learning_rate", "weight_decay")]
     shape = settings.model, settings.hidden, recipe.window, recipe.batch, recipe.steps, *rates
@@ -87,7 +93,7 @@ def race(
 ) -> dict[str, Any]:
     """Microseconds per member-step on each side, taking turns."""
     small, cores = options["model"] == "mlp", len(workers())
-    steps = effort * (5 if small else 1) * 256 // max(options.get("batch", 256), 128)
+    steps = int(effort * (5 if small else 1) * 256 // np.clip(options.get("batch", 256), 128, 512))
     settings, recipe, problem, (job, *_) = prepare(subset, steps, **options)
     points = grid_points(settings).query("early_scale == 13 and late_scale == 10")
     count = 820 if DEVICE == "cuda" else 16 * cores if small else cores
@@ -144,7 +150,7 @@ def shapes() -> Table:
             changes = {"FD004": {}, "window 50": {"window": 50}, "double width": {"hidden": double}}
             changes |= {f"batch {size}": {"batch": size} for size in (64, 1024)}
             yield {"work": name} | {
-                label: race(pool, "FD001" if change else label, 1, 100, **options, **change)[
+                label: race(pool, "FD001" if change else label, 1, 200, **options, **change)[
                     "ratio"
                 ]
                 for label, change in changes.items()

@@ -32,10 +32,10 @@ def _surface(d: Array, early_scales: Array, late_scales: Array) -> Array:
     )
 
     def sums(d: Array) -> Array:
-        terms = jnp.expm1(d * jnp.where(d < 0, -early, late))
+        terms = jnp.exp(d * jnp.where(d < 0, -early, late)) - 1
         return jnp.stack([terms.sum(1, where=d < 0), terms.sum(1, where=~(d < 0))])
 
-    block = 1024  # its terms stay in cache
+    block = min(len(d), 8192)  # its terms stay in cache
     early_sum, late_sum = jax.lax.map(
         sums, jnp.pad(d, (0, -len(d) % block)).reshape(-1, block)
     ).sum(0)
