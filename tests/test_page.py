@@ -49,7 +49,7 @@ def test_the_page_works_offline(report):
         assert late[0] == early[0] == 10
         noise = np.random.default_rng(0).normal(0, 8, 10**6)
         expected = [rj.metrics.mean_nasa_score(noise + bias, 0 * noise) for bias in (6, -6)]
-        assert [late[1], early[1]] == pytest.approx(expected, abs=0.02)
+        assert [late[1], early[1]] == pytest.approx(np.array(expected), abs=0.02)
     assert problems == []
     assert requests == [(out / "report.html").as_uri()]
 

@@ -25,7 +25,7 @@ def safety_margins(
         weights = (inside / np.maximum(rows, 1))[inside] / (np.count_nonzero(rows) + 1)
         order = np.argsort(late := (predictions - targets)[inside])
         reached = np.searchsorted(np.cumsum(weights[order]), level - 1e-9)
-        margins.append(np.append(late[order], np.inf)[reached])
+        margins.append(late[order[reached]] if reached < len(order) else np.inf)
     return np.maximum(margins, 0)
 
 
