@@ -77,9 +77,11 @@ def _read_file(path: Path, is_text: Callable[[str], object]) -> tuple[pd.DataFra
 
     too_large = f"{path} is over the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed"
     require(path.stat().st_size <= MAX_BYTES, too_large)
+    buffer = io.BytesIO()
     with fsspec.core.OpenFile(fsspec.filesystem("file"), str(path), compression="infer") as file:
-        content = file.read(MAX_BYTES + 1)
-    require(len(content) <= MAX_BYTES, too_large)
+        while buffer.write(file.read(2**24)):
+            require(buffer.tell() <= MAX_BYTES, too_large)
+    content = buffer.getvalue()
 
     if content.startswith(b"PAR1"):
         metadata = pyarrow.parquet.read_metadata(io.BytesIO(content))

@@ -42,33 +42,36 @@ def flags(sheet: Sheet, column: str, *, true_is_failure: bool) -> np.ndarray:
     return failed
 
 
+def _flag_columns(sheet: Sheet, columns: Columns) -> dict[str, np.ndarray]:
+    meanings = {columns.failed: True, columns.running: False}
+    return {c: flags(sheet, c, true_is_failure=meaning) for c, meaning in meanings.items() if c}
+
+
 def lived(sheet: Sheet, rows: np.ndarray, unit: np.ndarray, columns: Columns) -> np.ndarray:
     """Those of the sorted ``rows`` up to each unit's failure; a logger may go on past it."""
+
+    def after(marked: pd.Series) -> pd.Series:
+        return marked.groupby(unit).cumsum() - marked > 0
+
     ended = pd.Series(False, range(len(rows)))
     if columns.fails_when:
         ended |= threshold_rule(sheet, columns.fails_when)[1][rows]
-    for column, true_is_failure in ((columns.failed, True), (columns.running, False)):
-        if column:
-            failed = pd.Series(flags(sheet, column, true_is_failure=true_is_failure)[rows])
-            before = failed.groupby(unit)
-            for row in (
-                rows[before.shift(fill_value=False) & ~failed][:1] if true_is_failure else ()
-            ):
-                problem = "the unit goes on after its failure; give each life its own unit id"
-                raise sheet.error(row, column, problem)
-            # A flag that holds from a unit's first row describes the unit, not a moment.
-            turned = failed & ~before.transform("first")
-            late = turned & turned.groupby(unit).shift(fill_value=False)
-            in_words = sheet.text(column).str.lower().str.fullmatch(_FAILURE).any()
-            on_again = turned.groupby(unit).cummax() & ~failed
-            for row in rows[on_again | (late & (not in_words and not columns.rul))][:1]:
-                problem = (
-                    "this does not mark one moment of failure; delete the rows after each "
-                    "failure, or --ignore the column if it means something else"
-                )
-                raise sheet.error(row, column, problem)
-            ended |= turned & bool(in_words)
-    return rows[ended.groupby(unit).cumsum() - ended == 0]
+    for column, says_failed in _flag_columns(sheet, columns).items():
+        failed = pd.Series(says_failed[rows])
+        # A flag that holds from a unit's first row describes the unit, not a moment.
+        turned = failed & ~failed.groupby(unit).transform("first")
+        if column == columns.failed:
+            problem = "the unit goes on after its failure; give each life its own unit id"
+            sheet.refuse(rows[after(failed) & ~failed], column, problem)
+        if sheet.text(column).str.lower().str.fullmatch(_FAILURE).any():
+            ended |= turned
+        elif not columns.rul:  # a run of ones may as well mean "fails soon"
+            problem = (
+                "this does not mark one moment of failure; delete the rows after each failure, "
+                "or --ignore the column if it means something else"
+            )
+            sheet.refuse(rows[after(turned)], column, problem)
+    return rows[~after(ended)]
 
 
 def with_labels(fleet: Fleet, sheet: Sheet, rows: np.ndarray, columns: Columns) -> Fleet:
@@ -77,14 +80,10 @@ def with_labels(fleet: Fleet, sheet: Sheet, rows: np.ndarray, columns: Columns) 
     if columns.rul:
         left, unknown = _life_left(fleet, sheet, rows, columns.rul)
 
-    said = [
-        flags(sheet, column, true_is_failure=true_is_failure)[ends]
-        for column, true_is_failure in ((columns.failed, True), (columns.running, False))
-        if column
-    ]
-    for row in ends[said[0] & ~said[1]][:1] if len(said) == 2 else ():
+    said = [failed[ends] for failed in _flag_columns(sheet, columns).values()]
+    if len(said) == 2:
         problem = f"the unit has not failed, but {columns.failed!r} says it has; --ignore one"
-        raise sheet.error(row, str(columns.running), problem)
+        sheet.refuse(ends[said[0] & ~said[1]], str(columns.running), problem)
     failed = said[0] if said else np.full(len(ends), not columns.fails_when)
     if columns.fails_when:
         failed = failed | threshold_rule(sheet, columns.fails_when)[1][ends]
@@ -95,8 +94,7 @@ def with_labels(fleet: Fleet, sheet: Sheet, rows: np.ndarray, columns: Columns) 
 def _life_left(fleet: Fleet, sheet: Sheet, rows: np.ndarray, column: str) -> tuple[np.ndarray, ...]:
     """RUL after each unit's last row, and where that is only a lower bound."""
     rul = sheet.numbers(column)[rows]
-    for row in rows[rul < 0][:1]:
-        raise sheet.error(row, column, "RUL is negative; empty the cell or delete the row")
+    sheet.refuse(rows[rul < 0], column, "RUL is negative; empty the cell or delete the row")
     # The column may count in another unit than the clock, so measure how fast it falls.
     drops = -np.diff(rul)
     falling = (drops > 0) & (fleet.age[1:] > 0)

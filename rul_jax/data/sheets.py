@@ -87,10 +87,14 @@ class Sheet:
             )
         return numbers
 
+    def refuse(self, rows: np.ndarray, column: str, problem: str) -> None:
+        """Raise an `error` about the first of ``rows``, if there are any."""
+        if len(rows):
+            raise self.error(rows[0], column, problem)
+
     def filled(self, column: str, empty: np.ndarray) -> None:
         """Refuse the first of the ``empty`` cells."""
-        for row in np.flatnonzero(empty)[:1]:
-            raise self.error(row, column, "the cell is empty; fill it or delete the row")
+        self.refuse(np.flatnonzero(empty), column, "the cell is empty; fill it or delete the row")
 
     def dates(self, column: str, date_format: str | None) -> pd.Series:
         """A column as UTC timestamps, refusing to guess between day-first and month-first."""

@@ -192,15 +192,17 @@ def _over_scales(ranking: Ranking, values: np.ndarray) -> pd.DataFrame:
 
 
 def _winners(figure: Figure, axes: Axes, ranking: Ranking) -> None:
-    leaders = ranking.shares.winner[: len(PALETTE)].tolist()
-    codes = pd.Index(leaders).get_indexer(ranking.winners.ravel()).reshape(ranking.winners.shape)
-    colors = ListedColormap(["#DDDDDD", *PALETTE])
-    title = "Lowest score at each pair of scales"
-    _heatmap(axes, _over_scales(ranking, codes), title, cmap=colors, vmin=-1.5, vmax=6.5)
-    axes.plot(*np.array(codes.shape) // 2, "k+", markersize=10)
-    names = dict(enumerate(leaders, 1)) | ({0: "others"} if (codes < 0).any() else {})
-    handles = [Patch(color=colors(i)) for i in names]
-    figure.legend(handles, [*names.values()], loc="outside lower center", ncols=2)
+    """The winner at the centre and those that win most get a colour; the rest, shades of grey."""
+    centre = tuple(np.array(ranking.winners.shape) // 2)
+    names = [*dict.fromkeys([ranking.winners[centre], *ranking.shares.winner])]
+    codes = pd.Index(names).get_indexer(ranking.winners.ravel()).reshape(ranking.winners.shape)
+    colors = [*PALETTE, *["#F0F0F0", "#DDDDDD", "#C8C8C8", "#B4B4B4"] * len(names)][: len(names)]
+    style = {"cmap": ListedColormap(colors), "vmin": -0.5, "vmax": len(names) - 0.5}
+    _heatmap(axes, _over_scales(ranking, codes), "Lowest score at each pair of scales", **style)
+    axes.plot(*centre, "k+", markersize=10)
+    labels = [*names[: len(PALETTE)], "others"][: len(names)]
+    handles = [Patch(color=color) for color in colors[: len(labels)]]
+    figure.legend(handles, labels, loc="outside lower center", ncols=2)
 
 
 @_styled

@@ -115,7 +115,7 @@ def comparison(runs: dict[str, Run]) -> list[str]:
         gain = analysis.selected_gain(*scores)
         claim = "beats" if gain.low > 0 else "loses to" if gain.high < 0 else "cannot be told from"
         lines.append(
-            f"{name} {claim} {first}: it saves {number(gain.estimate)} in mean validation score "
+            f"{name} {claim} {first}: its gain in mean validation score is {number(gain.estimate)} "
             f"(95% interval {number(gain.low)} to {number(gain.high)})."
         )
     return lines

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rul_jax import analysis, metrics
-from rul_jax.data import labels, tables
+from rul_jax.data import labels, roles
 from rul_jax.data.files import Table
 from rul_jax.data.sheets import Sheet
 from rul_jax.errors import InputError, require
@@ -19,7 +19,7 @@ from rul_jax.study.sensitivity import Ranking, rank
 _TARGET = (
     r"(target|true|truth|groundtruth|actual|label|observed)(rul)?|y|ytrue|ytest|rul(true|actual)?"
 )
-_NOT_PREDICTIONS = f"{tables.UNIT}|{tables.COUNTER}|{tables.CLOCK}|{tables.FAILED}|{tables.RUNNING}"
+_NOT_PREDICTIONS = f"{roles.UNIT}|{roles.COUNTER}|{roles.CLOCK}|{roles.FAILED}|{roles.RUNNING}"
 _NOT_PREDICTIONS += "|fold|seed|targetuncapped"
 _STACKED = "pick|model"
 
@@ -49,14 +49,14 @@ def score(
     scales = {"early_scale": early_scale, "late_scale": late_scale}
     for name, value in (scales | {"cap": cap}).items():
         require(value is None or 0 < value < math.inf, f"{name} must be positive, not {value}")
-    sheet = tables.open_with_units(table, unit)
-    unit = tables.find_column(sheet, unit, tables.UNIT, "unit")
-    target = tables.find_column(sheet, target, _TARGET, "target")
+    sheet = roles.open_with_units(table, unit)
+    unit = roles.find_column(sheet, unit, roles.UNIT, "unit")
+    target = roles.find_column(sheet, target, _TARGET, "target")
     if target is None:
         raise InputError(f"{sheet.name}: no column holds the true RUL; give --target COLUMN")
-    for column in sheet.matching(tables.RUNNING):
-        for row in np.flatnonzero(~labels.flags(sheet, column, true_is_failure=False))[:1]:
-            raise sheet.error(row, column, "this unit's true RUL is unknown; delete its rows")
+    for column in sheet.matching(roles.RUNNING):
+        running = np.flatnonzero(~labels.flags(sheet, column, true_is_failure=False))
+        sheet.refuse(running, column, "this unit's true RUL is unknown; delete its rows")
     given = [prediction] if isinstance(prediction, str) else prediction or []
     names, predictions, targets, units = _read(sheet, target, unit, given)
     targets = np.minimum(targets, cap or np.inf)
