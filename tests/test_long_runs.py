@@ -14,10 +14,15 @@ import rul_jax as rj
 from rul_jax.sweep.checkpoint import claim
 
 FLAGS = "--grid late_scale=4:20:8 --folds 3 --hidden 32 --epochs 40 --chunk 2".split()  # noqa: SIM905
+# A background job inherits "ignore Ctrl-C", so put back what a terminal gives.
+MAIN = (
+    "import signal, rul_jax.cli; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    "rul_jax.cli.main()"
+)
 
 
 def start(out, **env):
-    command = [sys.executable, "-m", "rul_jax", "sweep", "--out", out, *FLAGS]
+    command = [sys.executable, "-c", MAIN, "sweep", "--out", out, *FLAGS]
     return subprocess.Popen(command, env=os.environ | env, stderr=subprocess.PIPE, text=True)
 
 
