@@ -34,7 +34,8 @@ def save_run(run: Run, folder: str | Path) -> None:
     table = {"table": json.dumps(run.table.to_dict("list"))}
     for name, arrays, metadata in (("arrays", run.arrays, table), ("weights", run.weights, None)):
         contiguous = {key: np.asarray(value, order="C") for key, value in arrays.items()}
-        safetensors.numpy.save_file(contiguous, folder / f"{name}.safetensors", metadata)
+        content = safetensors.numpy.save(contiguous, metadata)  # save_file ignores the umask
+        write_atomically(folder / f"{name}.safetensors", content)
     record = {
         "format": FORMAT,
         "settings": setup.to_json(run.settings),
