@@ -114,10 +114,9 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     write_csv(fleet, Path(out))
 
     row = decision.row if decision else run.row(options.get("pick", "score"))
-    cap = min(run.table.cap[row], run.cap)
     print(
         f"Ranked by {run.describe(row)}, in {run.info['data']['time_unit']}. "
-        f"A prediction of {cap:.4g} means at least that. Most urgent:\n"
+        f"A prediction of {run.ceiling(row):.4g} means at least that. Most urgent:\n"
     )
     print(to_text(fleet.head(10).drop(columns="out_of_range")), end="\n\n")
     failures, level = len(run.val_targets), options.get("level", 0.9)

@@ -92,10 +92,10 @@ def predict(
     require(table.columns == sensors, f"the fleet's columns must be {', '.join(sensors)}")
 
     predictions = _predict(run, row, table)
-    # Members of every seed calibrate together; their ensemble can only be more accurate.
+    # Members of every seed calibrate together; the ensemble tends to err less than they do.
     calibration = np.hstack(run.arrays["val_predictions"][row])
     targets = np.tile(run.arrays["val_rul"], run.settings.seeds)
-    cap = min(run.table.cap[row], run.cap)
+    cap = run.ceiling(row)
     margins = decisions.safety_margins(calibration, targets, cap, level)
     bounds = decisions.lower_bound(predictions, margins, cap).astype(np.float32)
     envelope = Envelope(*(run.weights[f"envelope/{name}"] for name in Envelope._fields))
@@ -106,9 +106,8 @@ def predict(
         {
             "unit": table.units,
             "prediction": predictions,
-            "lower_bound": np.where(
-                reasons == "", bounds, 0
-            ),  # calibration says nothing of the rest
+            # Calibration says nothing about a unit that is unlike those it saw.
+            "lower_bound": np.where(reasons == "", bounds, 0),
             "age": table.age[table.last],
             "out_of_range": reasons != "",
             "reason": reasons,

@@ -110,6 +110,10 @@ class Run:
         """The constants, or the shift, that vary within some rows of ``table``."""
         return [name for name in (*self.swept, "shift") if rows[name].nunique() > 1]
 
+    def ceiling(self, row: int) -> float:
+        """The highest prediction that a row makes: the lower of its training cap and `cap`."""
+        return min(self.table.cap[row], self.cap)
+
     def describe(self, row: int) -> str:
         """A row in a few words, such as ``nasa early_scale=13 late_scale=10``."""
         point = self.table.loc[row]

@@ -137,7 +137,7 @@ def training_derivatives(run: Run, data: Dataset, pick: str | int = "score") -> 
     require(names, "this pick has no constants to differentiate by")
     values = np.array([constants[name] for name in names])
 
-    ceiling = min(point.cap.item(), run.cap)
+    ceiling = run.ceiling(run.row(pick))
 
     def validate(values: jax.Array, rows: Rows) -> jax.Array:
         moved = constants | dict(zip(names, values, strict=True))
