@@ -17,15 +17,15 @@ from typing import Any
 import jax
 import numpy as np
 import torch
+from rul_jax.data.features import fit_scaler
+from rul_jax.sweep.grid import as_constants, grid_points, training_defaults
 from torch.utils.flop_counter import FlopCounterMode
 
 import rul_jax as rj
 from experiments import pytorch
 from experiments.common import main, seconds, whole_process
-from rul_jax.data.features import fit_scaler
 from rul_jax.study import setup
 from rul_jax.sweep import Problem, train_members
-from rul_jax.sweep.grid import as_constants, grid_points, training_defaults
 from rul_jax.sweep.plan import workers
 from rul_jax.sweep.problem import make_rows
 

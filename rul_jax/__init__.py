@@ -7,30 +7,52 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rul_jax import analysis, data, losses, metrics, models, training
+    from rul_jax import (
+        analysis,
+        data,
+        features,
+        losses,
+        methods,
+        metrics,
+        models,
+        scoring,
+        sweep,
+        training,
+    )
     from rul_jax.api import run_sweep, sensitivity
     from rul_jax.errors import InputError
     from rul_jax.report.page import write_comparison, write_report
     from rul_jax.report.summary import summarise
-    from rul_jax.settings import Columns, Settings
-    from rul_jax.study.build import decode
-    from rul_jax.study.folder import load_run, save_run
+    from rul_jax.run.folder import load_run, save_run
+    from rul_jax.run.run import Run
+    from rul_jax.settings import Columns, Protocol, Settings
+    from rul_jax.study.decoding import decode
     from rul_jax.study.forecast import Costs, decide, predict
     from rul_jax.study.outside import score
-    from rul_jax.study.run import Run
 
-_MODULES = ("analysis", "data", "losses", "metrics", "models", "training")
+_MODULES = (
+    "analysis",
+    "data",
+    "features",
+    "losses",
+    "methods",
+    "metrics",
+    "models",
+    "scoring",
+    "sweep",
+    "training",
+)
 _EXPORTS = {
     "api": ("run_sweep", "sensitivity"),
     "errors": ("InputError",),
     "report.page": ("write_comparison", "write_report"),
     "report.summary": ("summarise",),
-    "settings": ("Columns", "Settings"),
-    "study.build": ("decode",),
-    "study.folder": ("load_run", "save_run"),
+    "settings": ("Columns", "Protocol", "Settings"),
+    "study.decoding": ("decode",),
+    "run.folder": ("load_run", "save_run"),
     "study.forecast": ("Costs", "decide", "predict"),
     "study.outside": ("score",),
-    "study.run": ("Run",),
+    "run.run": ("Run",),
 }
 
 

@@ -1,5 +1,10 @@
-"""How losses and metrics take their inputs."""
+"""How losses and metrics take their inputs, and where small exact work runs."""
 
+import contextlib
+from collections.abc import Iterator
+
+import jax
+import jax.experimental
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -22,3 +27,19 @@ def errors(predictions: ArrayLike, targets: ArrayLike) -> Array:
             f"predictions have shape {predictions.shape} but targets have shape {targets.shape}"
         )
     return predictions - targets
+
+
+def on_host() -> contextlib.AbstractContextManager:
+    """Compute on the CPU within a block, unless ``JAX_PLATFORMS`` has left JAX without one."""
+    try:
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:
+        return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def exact() -> Iterator[None]:
+    """Float64 `on_host`, for this thread and block only. In float32 the score can overflow."""
+    home = jax if hasattr(jax, "enable_x64") else jax.experimental  # it moved in JAX 0.8
+    with home.enable_x64(True), on_host():
+        yield

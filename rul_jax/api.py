@@ -1,77 +1,114 @@
-"""The Python call behind each command."""
+"""The easy calls. Each is a short composition of public parts."""
 
 import contextlib
 import dataclasses
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from rul_jax.data import load
-from rul_jax.data.files import Table
+from rul_jax.data import Dataset, load
 from rul_jax.data.sources import Data
-from rul_jax.errors import require_known
+from rul_jax.methods import with_baselines
 from rul_jax.report import summary
-from rul_jax.settings import Columns, Settings
-from rul_jax.study import setup
-from rul_jax.study.build import build_run
-from rul_jax.study.folder import save_run
-from rul_jax.study.run import Run
-from rul_jax.study.sensitivity import (
-    Sensitivity,
-    original_data,
-    study_scoring,
-    training_derivatives,
-)
-from rul_jax.sweep import hosts
-from rul_jax.sweep.checkpoint import claim
+from rul_jax.report.progress import Progress
+from rul_jax.run import folder
+from rul_jax.run.assembly import NothingSound, assemble, digests
+from rul_jax.run.design import Design, design_sweep
+from rul_jax.run.own import to_json
+from rul_jax.run.run import Run
+from rul_jax.settings import sort_options
+from rul_jax.study.derivatives import original_data, training_derivatives
+from rul_jax.study.sensitivity import Sensitivity, study_scoring
+from rul_jax.sweep import Chunk, hosts
+from rul_jax.sweep.checkpoint import Checkpoint, claim
 
 
 def run_sweep(
     data: Data = None,
     out: str | Path | None = None,
     *,
-    test: Table | None = None,
+    test: Data = None,
     progress: bool = False,
+    on_chunk: Callable[[Chunk], object] | None = None,
     **options: Any,
 ) -> Run:
-    """Train a grid of models on ``data`` and find the frontier between RMSE and the score.
+    """Train a grid of models on ``data`` and find the frontier between two figures of merit.
 
     ``data`` is ``FD001`` to ``FD004``, a table's path, a pandas frame, a `Dataset`, or ``None`` for
-    the simulated fleet. ``options`` are the fields of `Settings` and `Columns`. With ``out``, the
-    run and its report are saved there, and the same call resumes an interrupted sweep.
+    the simulated fleet. ``options`` are the fields of `Settings`, `Protocol` and `Columns`. With
+    ``out``, the run and its report are saved there, and the same call resumes an interrupted sweep.
     """
-    of_table, of_sweep = (
-        [f.name for f in dataclasses.fields(kind)] for kind in (Columns, Settings)
-    )
-    for name in options:
-        require_known("option", name, of_sweep + of_table)
-    columns = Columns(**{name: options.pop(name) for name in of_table if name in options})
-    settings, leader = Settings(**options), jax.process_index() == 0
+    settings, columns = sort_options(options)
     dataset = load(data, columns, test)
-    settings = setup.resolve(settings, dataset)
-    if progress := progress and leader:
-        print(summary.reading(dataset, settings), flush=True)
+    design = design_sweep(settings, dataset)
+    is_leader = jax.process_index() == 0
+    if progress and is_leader:
+        print(summary.reading(dataset, design), flush=True)
 
-    with contextlib.nullcontext() if out is None else claim(Path(out)) as checkpoint:
-        run = build_run(dataset, settings, checkpoint, progress)
-        if out is not None and leader:
-            save_run(run, out)
-        hosts.agreed(0)  # every process keeps its chunks until the run is saved
-    if out is not None and leader:
+    def train(checkpoint: Checkpoint | None) -> Run:
+        with Progress(on_chunk, shown=progress and is_leader) as watch:
+            sweep = design.sweep(dataset, checkpoint=checkpoint, on_chunk=watch)
+            compared = with_baselines(design.methods, sweep, design.points, design.shift)
+        return assemble(design, sweep.problem, compared)
+
+    if out is None:
+        return train(None)
+    run = _saved_without_report(Path(out), design, dataset)
+    if run is None:
+        with _resumable(Path(out), design, dataset) as checkpoint:
+            run = train(checkpoint)
+            if is_leader:
+                folder.save_run(run, out)
+    if is_leader:
         from rul_jax.report.page import write_report  # Matplotlib is slow to import
 
         write_report(run, out)
     return run
 
 
+@contextlib.contextmanager
+def _resumable(out: Path, design: Design, data: Dataset) -> Iterator[Checkpoint]:
+    """Hold the folder for this sweep, and refuse it if another's work is there."""
+    with claim(out) as checkpoint:
+        folder.require_free(out)
+        identity = {"data": digests(data), "hosts": jax.process_count()}
+        checkpoint.agree("sweep", to_json(design.settings) | identity)
+        try:
+            yield checkpoint
+        except NothingSound:
+            checkpoint.discard()  # which frees the folder for other settings
+            raise
+        hosts.wait_for_all("saved")  # every process keeps its chunks until then
+
+
+def _saved_without_report(out: Path, design: Design, data: Dataset) -> Run | None:
+    """This very sweep's run, if it was stopped while its report was being drawn."""
+    if not folder.holds_run(out) or (out / "report.html").exists():
+        return None
+    run = folder.load_run(out)
+    trained = run.table[run.table.method != "shift"].reindex(columns=design.points.columns)
+    is_same = (
+        to_json(run.settings) == to_json(design.settings)
+        and run.data.sha256 == digests(data)
+        and len(trained.merge(design.points)) == len(trained)
+    )
+    return dataclasses.replace(run, settings=design.settings) if is_same else None
+
+
 def sensitivity(
-    run: Run, *, derivatives: bool = False, data: Data = None, pick: str | int = "score"
+    run: Run | str | Path,
+    *,
+    derivatives: bool = False,
+    data: Data = None,
+    pick: str | int | None = None,
 ) -> Sensitivity:
     """How results and rankings move with the constants.
 
     With ``derivatives``, ``pick`` is trained again to differentiate through its training. That
     reads the run's data from where it was, unless ``data`` is given.
     """
+    run = folder.open_run(run)
     table = training_derivatives(run, original_data(run, data), pick) if derivatives else None
     return study_scoring(run)._replace(derivatives=table)

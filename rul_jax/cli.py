@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rul_jax.errors import InputError
-from rul_jax.settings import Columns, Settings
+from rul_jax.settings import Columns, Protocol, Settings
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,53 +17,66 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add_fields(parser: Any, kind: type, only: Sequence[str] = ()) -> None:
+    """A flag for each field of a class of options, or for ``only`` some."""
     for field in dataclasses.fields(kind):
-        if field.metadata and field.name in (only or [field.name]):
-            flag = dict(field.metadata)
-            if isinstance(field.default, str | int | float):
-                flag["help"] += f" (default: {field.default})"
-            if "type" in flag:
-                flag["metavar"] = "N"
-            parser.add_argument(f"--{field.name.replace('_', '-')}", **flag)
+        if not field.metadata or (only and field.name not in only):
+            continue
+        flag = dict(field.metadata)
+        if isinstance(field.default, bool):
+            flag["action"] = argparse.BooleanOptionalAction
+            flag["help"] += " (default: yes)" if field.default else " (default: no)"
+        elif isinstance(field.default, str | int | float):
+            flag["help"] += f" (default: {field.default})"
+        if "type" in flag:
+            flag.setdefault("metavar", "N")
+        parser.add_argument(f"--{field.name.replace('_', '-')}", **flag)
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """The command line. A flag that is not given is absent, so the library's default holds."""
-    parser = _Parser(prog="rul-jax", description="Map the frontier between RMSE and NASA's score.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+def _add_own_pieces(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("your own code, if the run used any, as MODULE:NAME")
+    for name in ("model", "features", "optimizer"):
+        group.add_argument(f"--{name}", metavar="NAME")
+    for name in ("loss", "method"):
+        group.add_argument(f"--{name}", metavar="NAME", action="append", help="repeatable")
 
-    def command(name: str, text: str) -> argparse.ArgumentParser:
-        return commands.add_parser(
-            name, help=text, description=text, argument_default=argparse.SUPPRESS
-        )
 
-    sweep = command("sweep", "Train a grid of models and show the frontier.")
-    add = sweep.add_argument
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    """Train a grid of models and show the frontier."""
+    add = parser.add_argument
     add("data", nargs="?", metavar="DATA", help="FD001 to FD004, a table, or nothing to simulate")
-    add("--out", required=True, metavar="DIR", help="run folder; an unfinished run resumes")
-    _add_fields(sweep, Settings)
-    group = sweep.add_argument_group("tables")
-    group.add_argument("--test", metavar="TABLE", help="test units, with a RUL column")
-    _add_fields(group, Columns)
+    add("--out", metavar="DIR", help="run folder; an unfinished run resumes")
+    add("--config", metavar="FILE.toml", help="options by the names of these flags, which win")
+    add("--test", metavar="DATA", help="test units: another subset, or a table with a RUL column")
+    _add_fields(parser, Settings)
+    _add_fields(parser.add_argument_group("switches, which override the --protocol"), Protocol)
+    _add_fields(parser.add_argument_group("tables"), Columns)
 
-    score = command("score", "Score predictions that were made elsewhere.")
-    add = score.add_argument
+
+def _score(parser: argparse.ArgumentParser) -> None:
+    """Score predictions that were made elsewhere."""
+    add = parser.add_argument
     add("table", metavar="FILE")
     add("--target", metavar="COLUMN", help="column of true RUL")
     add("--prediction", action="append", metavar="COLUMN", help="default: all other numbers")
-    _add_fields(score, Columns, ["unit"])
+    _add_fields(parser, Columns, ["unit"])
     add("--cap", type=float, metavar="N", help="cap the targets (default: use them as given)")
     add("--early-scale", type=float, metavar="N", help="early scale of the score (default: 13)")
     add("--late-scale", type=float, metavar="N", help="late scale of the score (default: 10)")
     add("--json", dest="as_json", action="store_true", help="print JSON")
 
-    add = command("sensitivity", "Show how results and rankings move with constants.").add_argument
+
+def _sensitivity(parser: argparse.ArgumentParser) -> None:
+    """Show how results and rankings move with constants."""
+    add = parser.add_argument
     add("folder", metavar="DIR")
     add("--pick", help="whose training to differentiate: score (default), rmse, knee or a row")
     add("--data", metavar="DATA", help="the run's data, if it has moved")
+    _add_own_pieces(parser)
 
-    predict = command("predict", "Rank today's fleet with a finished run.")
-    add = predict.add_argument
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    """Rank today's fleet with a finished run."""
+    add = parser.add_argument
     add("folder", metavar="DIR")
     add("table", metavar="TABLE", help="each unit's whole history so far")
     add("--out", required=True, metavar="FILE", help="CSV to write")
@@ -72,12 +85,29 @@ def build_parser() -> argparse.ArgumentParser:
     add("--failure-cost", type=float, metavar="N", help="with the next flag, choose a policy")
     add("--replacement-cost", type=float, metavar="N", help="cost of a planned replacement")
     add("--lead-time", type=float, metavar="N", help="from order to replacement (default: 0)")
-    _add_fields(predict, Columns, ["unit", "time", "date_format"])
+    _add_fields(parser, Columns, ["unit", "time", "date_format"])
+    _add_own_pieces(parser)
 
-    add = command("report", "Rebuild a run's page, or compare runs.").add_argument
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    """Rebuild a run's page, or compare runs."""
+    add = parser.add_argument
     add("folders", nargs="+", metavar="DIR")
     add("--format", dest="suffix", choices=("svg", "pdf", "png"), help="of one run's figures")
     add("--out", metavar="FILE", help="the page that compares runs (default: comparison.html)")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The command line. A flag that is not given is absent, so the library's default holds."""
+    parser = _Parser(prog="rul-jax", description="Map the frontier between RMSE and NASA's score.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add_flags in (_sweep, _score, _sensitivity, _predict, _report):
+        name, text = add_flags.__name__.lstrip("_"), add_flags.__doc__
+        add_flags(
+            commands.add_parser(
+                name, help=text, description=text, argument_default=argparse.SUPPRESS
+            )
+        )
     return parser
 
 
@@ -86,8 +116,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         options = vars(build_parser().parse_args(argv))
         from rul_jax import commands
+        from rul_jax.compilations import keep_compilations
 
-        commands.keep_compilations()
+        keep_compilations()
         getattr(commands, options.pop("command"))(**options)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os._exit(1)

@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 
 import rul_jax as rj
-from rul_jax.data.files import write_csv
+from rul_jax import config
+from rul_jax.data.tables.files import write_csv
 from rul_jax.errors import InputError, require
 from rul_jax.report.tables import number, to_text
-from rul_jax.study.run import FEW_FAILURES
+from rul_jax.run.own import OWN
+from rul_jax.run.run import FEW_FAILURES, Run
+from rul_jax.study.forecast import Decision
+from rul_jax.sweep import join_cluster
 
 _HEADINGS = {
     "elasticities": "Percent change in the validation score per percent added to a scale",
@@ -21,26 +24,20 @@ _HEADINGS = {
 }
 
 
-def keep_compilations() -> None:
-    """Cache compiled programs between commands, unless JAX has been told where to."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        folder = platformdirs.user_cache_path("rul_jax") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def sweep(out: str, grid: tuple[str, ...] = (), **options: Any) -> None:
+def sweep(**flags: Any) -> None:
     """``rul-jax sweep``."""
-    from rul_jax.sweep.hosts import join_cluster
-
-    for axis in grid:
-        require("=" in axis, f"--grid takes NAME=VALUES, such as late_scale=5,10,20, not {axis!r}")
-    axes = {name.strip(): values for name, _, values in (axis.partition("=") for axis in grid)}
-    require(len(axes) == len(grid), "--grid names a constant twice; list its values together")
-    join_cluster()
-    run = rj.run_sweep(out=out, grid=axes, progress=True, **options)
+    join_cluster()  # before a user's module can start JAX
+    options = config.sweep_options(flags)
+    require("out" in options, "give --out DIR, the folder for the run")
+    run = rj.run_sweep(progress=True, **options)
     if jax.process_index() == 0:
-        print(f"\n{rj.summarise(run)}\n\nReport: {Path(out) / 'report.html'}")
+        print(f"\n{rj.summarise(run)}\n\nReport: {Path(options['out']) / 'report.html'}")
+
+
+def _open(folder: str, flags: dict[str, Any]) -> Run:
+    """Open a run with the user's own pieces, which are taken out of ``flags``."""
+    own = {name: flags.pop(name) for name in OWN if name in flags}
+    return rj.load_run(folder, **config.with_code(own))
 
 
 def score(as_json: bool = False, **options: Any) -> None:
@@ -80,16 +77,14 @@ def sensitivity(folder: str, **options: Any) -> None:
     """``rul-jax sensitivity``."""
     from rul_jax.report import figures, page
 
-    run, skipped = rj.load_run(folder), ""
+    run, skipped = _open(folder, options), ""
     try:
         found = rj.sensitivity(run, derivatives=True, **options)
     except InputError as error:
         if options:
             raise
-        found, skipped = (
-            rj.sensitivity(run),
-            f"No derivatives through training (see --pick and --data): {error}.\n",
-        )
+        found = rj.sensitivity(run)
+        skipped = f"No derivatives through training (see --pick and --data): {error}.\n"
     tables = page.sensitivity_tables(found)
     page.export(Path(folder), figures.sensitivity_figures(found), tables, "svg")
     for name, table in tables.items():
@@ -101,36 +96,50 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     """``rul-jax predict``."""
     require(Path(out).suffix not in (".xlsx", ".parquet"), "predictions are CSV; name --out *.csv")
     _require_replaceable(Path(out), b"unit,prediction,lower_bound,")
-    run = rj.load_run(folder)
-    costs = [options.pop(k, None) for k in ("failure_cost", "replacement_cost", "lead_time")]
-    columns = {k: options.pop(k) for k in ("unit", "time", "date_format") if k in options}
-    decision = None
-    if costs != [None] * 3:
-        require(None not in costs[:2], "give both --failure-cost and --replacement-cost")
-        require("pick" not in options, "the costs choose the frontier point, so leave out --pick")
-        decision = rj.decide(run, rj.Costs(costs[0], costs[1], costs[2] or 0))
+    run = _open(folder, options)
+    decision = _decision(run, options)
+    columns = {
+        name: options.pop(name) for name in ("unit", "time", "date_format") if name in options
+    }
     fleet = rj.predict(run, table, decision=decision, columns=rj.Columns(**columns), **options)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_csv(fleet, Path(out))
 
-    row = decision.row if decision else run.row(options.get("pick", "score"))
+    row = decision.row if decision else run.row(options.get("pick"))
     print(
-        f"Ranked by {run.describe(row)}, in {run.info['data']['time_unit']}. "
+        f"Ranked by {run.describe(row)}, in {run.data.time_unit}. "
         f"A prediction of {run.ceiling(row):.4g} means at least that. Most urgent:\n"
     )
     print(to_text(fleet.head(10).drop(columns="out_of_range")), end="\n\n")
-    failures, level = len(run.val_targets), options.get("level", 0.9)
+    failures, level = len(run.units.validation), options.get("level", 0.9)
     if unusual := fleet.out_of_range.sum():
         print(f"Units unlike any in training, so unreliable and with no bound: {unusual}.")
     if failures / (failures + 1) < level:
-        print(f"Every lower bound is 0: {failures} failures are too few for a level of {level:g}.")
+        print(f"Every lower bound is 0: {failures} held-out failures are too few for {level:g}.")
     if decision:
-        left_out = run.info["data"]["units"] - failures
-        few = ", too few to conclude much" * (failures < FEW_FAILURES)
-        others = f"; the {left_out} that did not fail are left out" * (left_out > 0)
-        print(f"On the {failures} validation units that failed{few}{others}:")
-        print(to_text(decision.comparison), end="\n\n")
+        _print_policy(run, decision)
     print(f"All units ({len(fleet):,}): {out}")
+
+
+def _decision(run: Run, flags: dict[str, Any]) -> Decision | None:
+    """The policy for the costs, which are taken out of ``flags``."""
+    names = ("failure_cost", "replacement_cost", "lead_time")
+    failure, replacement, lead_time = (flags.pop(name, None) for name in names)
+    if failure is None and replacement is None and lead_time is None:
+        return None
+    require(None not in (failure, replacement), "give both --failure-cost and --replacement-cost")
+    require("pick" not in flags, "the costs choose the frontier point, so leave out --pick")
+    return rj.decide(run, rj.Costs(failure, replacement, lead_time or 0))
+
+
+def _print_policy(run: Run, decision: Decision) -> None:
+    failures = len(run.units.validation)
+    heading = f"On the {failures} validation units that failed"
+    if failures < FEW_FAILURES:
+        heading += ", too few to conclude much"
+    if run.data.units > failures:
+        heading += f"; the {run.data.units - failures} that did not fail are left out"
+    print(f"{heading}:", to_text(decision.comparison), sep="\n", end="\n\n")
 
 
 def report(folders: list[str], suffix: str = "svg", out: str | None = None) -> None:

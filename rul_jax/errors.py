@@ -1,4 +1,4 @@
-"""The one exception that bad input raises."""
+"""The one exception that bad input raises, and what its messages share."""
 
 from collections.abc import Collection
 
@@ -16,3 +16,12 @@ def require(condition: object, message: str) -> None:
 def require_known(kind: str, name: object, known: Collection[str]) -> None:
     """Raise `InputError`, listing the choices, unless ``name`` is one of them."""
     require(name in known, f"unknown {kind} {name!r}; choose from {', '.join(known)}")
+
+
+def name_of(thing: object) -> str:
+    """What to call a user's function, module or value, in messages and in records."""
+    if isinstance(thing, str):
+        return thing
+    thing = getattr(thing, "func", thing)  # a functools.partial goes by its function's name
+    name = getattr(thing, "__name__", None) or getattr(thing, "name", None)
+    return name if isinstance(name, str) else type(thing).__name__

@@ -2,8 +2,11 @@
 
 Each function takes ``(predictions, targets, *, constants)`` and returns one value per sample.
 The error is ``d = prediction - target``: negative is early, positive is late. Every constant may
-be a traced array, so ``jit``, ``grad`` and ``vmap`` work over constants too.
+be a traced array, so ``jit``, ``grad`` and ``vmap`` work over constants too. A constant's
+annotation gives its limits, and `sweeps` gives the grid that a sweep tries by default.
 """
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +14,26 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rul_jax._arrays import Scalar, errors, floats
+from rul_jax.constants import (
+    EarlyScale,
+    LateScale,
+    NonNegative,
+    Positive,
+    Quantile,
+    Share,
+    Time,
+    sweeps,
+)
 
 # Past this exponent the squared gradient, which Adam keeps, heads for float32 overflow.
 _MAX_EXPONENT = 15.0
 
 ASYMMETRY = {"symmetric": 1.0, "mild": 1.3, "strong": 2.0}
 """Named values of ``alpha_late`` for `asymmetric_mse`."""
+
+_EARLY_SCALES = (8, 9.5, 11, 13, 15, 18, 22, 30)
+_LATE_SCALES = (6, 7, 8.5, 10, 12, 15, 19, 25)
+_ALPHAS = (0.7, 1, 1.3, 1.6, 2, 3, 5, 8)
 
 
 @jax.custom_jvp
@@ -47,13 +64,14 @@ def mse(predictions: ArrayLike, targets: ArrayLike) -> Array:
     return errors(predictions, targets) ** 2
 
 
+@sweeps(early_scale=_EARLY_SCALES, late_scale=_LATE_SCALES)
 def nasa(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: Scalar = 13.0,
-    late_scale: Scalar = 10.0,
-    linear_beyond: Scalar = 50.0,
+    early_scale: EarlyScale = 13.0,
+    late_scale: LateScale = 10.0,
+    linear_beyond: Time = 50.0,
 ) -> Array:
     """NASA's score as a loss: ``exp(-d/early_scale) - 1`` early, ``exp(d/late_scale) - 1`` late.
 
@@ -66,25 +84,27 @@ def nasa(
     return _nasa(errors(predictions, targets), early_scale, late_scale, linear_beyond)
 
 
+@sweeps(early_scale=_EARLY_SCALES, late_scale=_LATE_SCALES)
 def nasa_clipped(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    early_scale: Scalar = 13.0,
-    late_scale: Scalar = 10.0,
-    clip_error: Scalar = 50.0,
+    early_scale: EarlyScale = 13.0,
+    late_scale: LateScale = 10.0,
+    clip_error: Time = 50.0,
 ) -> Array:
     """The textbook form: NASA's exponential of the clipped error. No gradient past the clip."""
     d = jnp.clip(errors(predictions, targets), -clip_error, clip_error)
     return jnp.expm1(d / jnp.where(d < 0, -early_scale, late_scale))
 
 
+@sweeps(alpha_late=_ALPHAS)
 def asymmetric_mse(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    alpha_early: Scalar = 1.0,
-    alpha_late: Scalar = ASYMMETRY["mild"],
+    alpha_early: Positive = 1.0,
+    alpha_late: Positive = ASYMMETRY["mild"],
 ) -> Array:
     """``alpha * d**2``. It finds the ``alpha_early / (alpha_early + alpha_late)`` expectile.
 
@@ -95,7 +115,8 @@ def asymmetric_mse(
     return jnp.where(d < 0, alpha_early, alpha_late) * d**2
 
 
-def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: Scalar = 1.0) -> Array:
+@sweeps(late_penalty=(0.1, 0.3, 0.6, 1, 1.5, 2, 4, 7))
+def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: NonNegative = 1.0) -> Array:
     """``d**2 + late_penalty * max(d, 0)**2``."""
     return asymmetric_mse(predictions, targets, alpha_late=1 + late_penalty)
 
@@ -103,23 +124,24 @@ def hybrid(predictions: ArrayLike, targets: ArrayLike, *, late_penalty: Scalar =
 def failure_weights(
     targets: ArrayLike,
     *,
-    max_rul: Scalar = 125.0,
-    w_min: Scalar = 1.0,
-    w_max: Scalar = 2.0,
+    max_rul: Time = 125.0,
+    w_min: NonNegative = 1.0,
+    w_max: Positive = 2.0,
 ) -> Array:
     """Weights that rise in a line from ``w_min`` at ``max_rul`` to ``w_max`` at failure."""
     return w_min + (w_max - w_min) * jnp.clip(1 - floats(targets) / max_rul, 0, 1)
 
 
+@sweeps(alpha_late=_ALPHAS)
 def weighted_asymmetric_mse(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    max_rul: Scalar = 125.0,
-    w_min: Scalar = 1.0,
-    w_max: Scalar = 2.0,
-    alpha_early: Scalar = 1.0,
-    alpha_late: Scalar = ASYMMETRY["mild"],
+    max_rul: Time = 125.0,
+    w_min: NonNegative = 1.0,
+    w_max: Positive = 2.0,
+    alpha_early: Positive = 1.0,
+    alpha_late: Positive = ASYMMETRY["mild"],
 ) -> Array:
     """``w / mean(w) * alpha * d**2``, with ``w`` from `failure_weights`."""
     w = failure_weights(targets, max_rul=max_rul, w_min=w_min, w_max=w_max)
@@ -127,14 +149,15 @@ def weighted_asymmetric_mse(
     return w / w.mean() * loss
 
 
+@sweeps(weight=(0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1))
 def blend(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    weight: Scalar = 0.5,
-    early_scale: Scalar = 13.0,
-    late_scale: Scalar = 10.0,
-    linear_beyond: Scalar = 50.0,
+    weight: Share = 0.5,
+    early_scale: EarlyScale = 13.0,
+    late_scale: LateScale = 10.0,
+    linear_beyond: Time = 50.0,
 ) -> Array:
     """``(1 - weight) * (e - 1) * d**2 / (early_scale * late_scale) + weight * nasa``.
 
@@ -145,7 +168,8 @@ def blend(
     return (1 - weight) * squared + weight * _nasa(d, early_scale, late_scale, linear_beyond)
 
 
-def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: Scalar = 0.4) -> Array:
+@sweeps(quantile=(0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6))
+def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: Quantile = 0.4) -> Array:
     """``quantile * |d|`` early, ``(1 - quantile) * d`` late. Its minimiser is that quantile.
 
     >>> pinball(jnp.array([6, 14]), jnp.array([10, 10]), quantile=0.25).tolist()
@@ -155,7 +179,8 @@ def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: Scalar = 0.
     return d * jnp.where(d < 0, -quantile, 1 - quantile)
 
 
-def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: Scalar = 10.0) -> Array:
+@sweeps(late_scale=(5, 7, 10, 15, 25, 40, 70, 120))
+def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: LateScale = 10.0) -> Array:
     """Varian's ``exp(x) - x - 1`` with ``x = d / late_scale``: linear early, exponential late.
 
     Like `nasa`, it follows its tangent once the exponent passes 15.
@@ -164,13 +189,14 @@ def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: Scalar = 10
     return _exp_then_tangent(x, _MAX_EXPONENT) - x
 
 
+@sweeps(alpha_late=_ALPHAS)
 def asymmetric_huber(
     predictions: ArrayLike,
     targets: ArrayLike,
     *,
-    delta: Scalar = 10.0,
-    alpha_early: Scalar = 1.0,
-    alpha_late: Scalar = ASYMMETRY["mild"],
+    delta: Time = 10.0,
+    alpha_early: Positive = 1.0,
+    alpha_late: Positive = ASYMMETRY["mild"],
 ) -> Array:
     """``alpha`` times Huber's loss: ``d**2 / 2`` within ``delta``, then its tangent."""
     d = errors(predictions, targets)
@@ -178,7 +204,7 @@ def asymmetric_huber(
     return jnp.where(d < 0, alpha_early, alpha_late) * inside * (d - inside / 2)
 
 
-def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: Scalar = 2.0) -> Array:
+def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: NonNegative = 2.0) -> Array:
     """``-(1 - p)**gamma * log p``, where ``p`` is the softmax probability of the integer label.
 
     ``gamma=0`` is cross-entropy. From Lin et al. (2017).
@@ -195,7 +221,7 @@ def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: Scalar = 2.0) -> Array
     return -(jnp.maximum(-jnp.expm1(log_p), 1e-12) ** gamma) * log_p
 
 
-LOSSES = {
+LOSSES: dict[str, Callable] = {
     loss.__name__: loss
     for loss in (
         mse,

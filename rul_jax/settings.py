@@ -5,17 +5,37 @@ This module imports nothing heavy, so that ``--help`` answers at once.
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rul_jax.errors import require, require_known
 
-METHODS = ("train", "shift", "distribution")
-MODELS = ("mlp", "cnn", "lstm", "gru", "attention")
-FEATURES = ("history", "window")
-OBJECTIVES = ("single", "fixed", "amnl", "gaba", "grace")
-HEALTH_LOSSES = ("cross_entropy", "focal")
+SCALERS = ("conditions", "zscore", "minmax", "none")
+SENSOR_SETS = ("varying", "standard", "all")
+HEALTH_LOSSES = {"cross_entropy": 0.0, "focal": 2.0}
+"""Each is the focal loss, with this ``gamma``."""
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuse anything but a whole number from ``least`` up."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    require(whole and value >= least, f"{name} must be a whole number from {least}, not {value!r}")
+
+
+def require_positive(name: str, value: Any, *, infinite: bool = False) -> None:
+    """Refuse anything but a positive number, or ``None`` for "not given"."""
+    if value is not None:
+        positive = isinstance(value, numbers.Real) and float(value) > 0
+        require(
+            positive and (infinite or value < math.inf), f"{name} must be positive, not {value!r}"
+        )
+
+
+def _require_share(name: str, value: Any) -> None:
+    is_share = isinstance(value, numbers.Real) and 0 <= float(value) <= 1
+    require(is_share, f"{name} must be a share from 0 to 1, not {value!r}")
 
 
 def _option(default: Any, text: str, **flag: Any) -> Any:
@@ -23,56 +43,139 @@ def _option(default: Any, text: str, **flag: Any) -> Any:
     return dataclasses.field(default=default, metadata={"help": text, **flag})
 
 
-def _names(default: tuple[str, ...], text: str, metavar: str = "NAME") -> Any:
+def _repeatable(default: Any, text: str, metavar: str = "NAME") -> Any:
     return _option(default, f"{text}; repeatable", action="append", metavar=metavar)
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
+
+def _widths(text: str) -> list[int]:
+    return [int(word) for word in _words(text)]
 
 
 def _as_tuples(options: object, *names: str) -> None:
     """Let a lone value stand for a list of one."""
     for name in names:
         value = getattr(options, name)
-        many = isinstance(value, Sequence) and not isinstance(value, str)
-        object.__setattr__(options, name, tuple(value) if many else (value,))
+        if isinstance(value, Sequence) and not isinstance(value, str):
+            object.__setattr__(options, name, tuple(value))
+        elif value is not None:
+            object.__setattr__(options, name, (value,))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """Each choice that the library adds between the data and a figure, with its switch."""
+
+    sensors: str | Sequence[str] = _option(
+        "varying",
+        "varying, standard (the 14 that papers keep for C-MAPSS), all, or a list of columns",
+        type=_words,
+        metavar="NAMES",
+    )
+    scaler: str = _option(
+        "conditions",
+        "z-scores per operating condition or overall, a range of -1 to 1, or none",
+        choices=SCALERS,
+    )
+    pad_windows: bool = _option(True, "also train on windows that start before a unit's first row")
+    scale_output: bool = _option(True, "read a network's output x as cap * (0.64 + 0.32 x)")
+    free_overshoot: bool = _option(True, "in training, going over a capped label costs nothing")
+    clip_gradients: float | None = _option(
+        None, "clip gradients to this norm, which changes what is minimised", type=float
+    )
+    clip_predictions: bool = _option(True, "keep predictions between 0 and the cap")
+    ensemble: bool = _option(True, "test the mean of all folds and seeds, not single models")
+
+    # What the fields of `Settings` with these names default to.
+    features: str | None = None
+    method: str = "branch"
+    folds: int = 5
+
+    def __post_init__(self) -> None:
+        _as_tuples(self, "sensors")
+        if len(self.sensors) == 1 and self.sensors[0] in SENSOR_SETS:
+            object.__setattr__(self, "sensors", self.sensors[0])
+        require_known("scaler", self.scaler, SCALERS)
+        require_positive("clip_gradients", self.clip_gradients)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            is_switch = isinstance(field.default, bool)
+            if is_switch:
+                require(isinstance(value, bool), f"{field.name} is true or false, not {value!r}")
+
+
+PROTOCOLS = {
+    "default": Protocol(),
+    "literature": Protocol(
+        sensors="standard",
+        scaler="minmax",
+        pad_windows=False,
+        free_overshoot=False,
+        clip_predictions=False,
+        ensemble=False,
+        features="window",
+        method="train",
+        folds=0,
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What a sweep trains and how it is scored. ``None`` means "choose from the data"."""
 
-    loss: Any = _names(("nasa",), "training loss (default: nasa)")
-    grid: Mapping[str, Any] | None = _option(
+    loss: Any = _repeatable(None, "training loss, by name or as MODULE:FUNCTION (default: nasa)")
+    grid: Any = _repeatable(
         None,
-        "constant to sweep: a list 5,10,20 or a range LOW:HIGH:COUNT[:log]; repeatable",
-        action="append",
+        "constant to sweep: a list 5,10,20 or a range LOW:HIGH:COUNT[:log]",
         metavar="NAME=VALUES",
     )
-    method: Any = _names(("train",), "route to the frontier: train (default), shift, distribution")
-    model: Any = _option("mlp", "network", choices=MODELS)
-    features: str | None = _option(
-        None, "inputs (default: window for sequence models, else history)", choices=FEATURES
+    method: Any = _repeatable(
+        None, "way to the frontier: branch (default), train, shift, distribution"
     )
-    hidden: Sequence[int] | None = _option(
-        None, "layer widths, such as 64,32", type=lambda s: [int(n) for n in s.split(",")]
+    protocol: Any = _option("default", "a set of the switches below", choices=tuple(PROTOCOLS))
+    model: Any = _option("mlp", "mlp, cnn, lstm, gru, attention, or MODULE:NAME", metavar="NAME")
+    features: Any = _option(
+        None,
+        "history, window, none, or MODULE:FUNCTION (default: history; window for sequence models)",
+        metavar="NAME",
     )
+    hidden: Sequence[int] | None = _option(None, "layer widths, such as 64,32", type=_widths)
     dropout: float = _option(0.0, "dropout rate", type=float)
     window: int = _option(30, "rows in a window", type=int)
-    objective: str = _option("single", "RUL alone, or with a health-state task", choices=OBJECTIVES)
-    health_loss: str = _option("cross_entropy", "loss of the health task", choices=HEALTH_LOSSES)
+    objective: str = _option(
+        "single",
+        "single (RUL alone), or with a health task fixed, amnl, gaba, grace",
+        metavar="NAME",
+    )
+    health_loss: str = _option(
+        "cross_entropy", "loss of the health task", choices=tuple(HEALTH_LOSSES)
+    )
     degrading: float | None = _option(
         None, "RUL at and below which a unit is degrading (default: 80 at cap 125)", type=float
     )
     critical: float | None = _option(
         None, "RUL at and below which a unit is critical (default: 30 at cap 125)", type=float
     )
-    folds: int = _option(5, "cross-validation folds, split by unit", type=int)
-    seeds: int = _option(1, "members per grid point and fold", type=int)
+    optimizer: Any = _option(
+        None, "MODULE:FUNCTION that makes an Optax optimiser (default: our AdamW)", metavar="NAME"
+    )
+    folds: int | None = _option(
+        None, "cross-validation folds, split by unit; 0 trains on all units (default: 5)", type=int
+    )
+    seeds: int = _option(3, "members per grid point and fold", type=int)
     seed: int = _option(0, "seed of the split, the weights and the batches", type=int)
     epochs: float | None = _option(
         None, "passes over the training rows (default: 50, within 300 to 3000 steps)", type=float
     )
     batch: int = _option(256, "rows in a batch", type=int)
     cap: float | None = _option(
-        None, "cap on RUL labels (default: 125 for C-MAPSS, else from the lifetimes)", type=float
+        None,
+        "cap on RUL labels, or inf (default: 125 for C-MAPSS, else from the lives)",
+        type=float,
     )
     early_scale: float | None = _option(
         None, "early scale of the score (default: 13 at cap 125)", type=float
@@ -80,14 +183,19 @@ class Settings:
     late_scale: float | None = _option(
         None, "late scale of the score (default: 10 at cap 125)", type=float
     )
+    metrics: Any = _repeatable(None, "a figure of your own", metavar="NAME=MODULE:FUNCTION")
+    axes: Sequence[str] = _option(
+        ("rmse", "score"),
+        "the frontier's two figures, of rmse, score, mae, late and your own (default: rmse,score)",
+        type=_words,
+        metavar="X,Y",
+    )
     max_late: float | None = _option(
         None, "also pick the lowest RMSE with at most this share late, such as 0.2", type=float
     )
     chunk: int | None = _option(
         None, "members in one vmapped call (default: from device, model and memory)", type=int
     )
-    optimizer: Any = None
-    """An Optax optimiser, or a function that makes one from sweepable constants and ``steps``."""
 
     @property
     def scales(self) -> dict[str, Any]:
@@ -95,25 +203,31 @@ class Settings:
         return {"early_scale": self.early_scale, "late_scale": self.late_scale}
 
     def __post_init__(self) -> None:
-        _as_tuples(self, "loss", "method")
-        require(self.loss and self.method, "give at least one loss and one method")
-        for method in self.method:
-            require_known("method", method, METHODS)
-        if isinstance(self.model, str):
-            require_known("model", self.model, MODELS)
-        require_known("features", self.features or "history", FEATURES)
-        require_known("objective", self.objective, OBJECTIVES)
+        _as_tuples(self, "loss", "method", "hidden", "axes")
+        object.__setattr__(self, "protocol", _as_protocol(self.protocol))
+        require(self.loss != () and self.method != (), "give at least one loss and one method")
         require_known("health loss", self.health_loss, HEALTH_LOSSES)
-        counts = ("window", "seeds", "batch", "chunk")
-        times = ("epochs", "cap", "early_scale", "late_scale", "degrading", "critical")
-        for name in counts + times:
-            value = getattr(self, name)
-            require(value is None or 0 < value < math.inf, f"{name} must be positive, not {value}")
-        require(self.folds >= 2, f"folds must be at least 2, not {self.folds}")
-        require(0 <= self.seed < 2**31, f"seed must be from 0 to 2**31 - 1, not {self.seed}")
-        require(0 <= self.dropout < 1, f"dropout must be at least 0 and under 1: {self.dropout}")
-        require(0 <= (self.max_late or 0) <= 1, f"max_late is a share, 0 to 1: {self.max_late}")
-        require(min(self.hidden or [1]) > 0, f"hidden widths must be positive: {self.hidden}")
+        require(isinstance(self.metrics, Mapping | None), "metrics must map names to functions")
+        self._check_numbers()
+
+    def _check_numbers(self) -> None:
+        for name in ("window", "seeds", "batch"):
+            require_count(name, getattr(self, name))
+        for width in self.hidden or ():
+            require_count("a hidden width", width)
+        if self.chunk is not None:
+            require_count("chunk", self.chunk)
+        if self.folds is not None:
+            require_count("folds", self.folds, least=0)
+            require(self.folds != 1, "folds must be at least 2, or 0 to train on all units")
+        require_count("seed", self.seed, least=0)
+        require(self.seed < 2**31, f"seed must be under 2**31, not {self.seed}")
+        for name in ("epochs", "early_scale", "late_scale", "degrading", "critical"):
+            require_positive(name, getattr(self, name))
+        require_positive("cap", self.cap, infinite=True)
+        _require_share("max_late", self.max_late or 0)
+        _require_share("dropout", self.dropout)
+        require(self.dropout < 1, "dropout must be under 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,11 +244,40 @@ class Columns:
     fails_when: str | None = _option(
         None, "end of life as a threshold, such as 'capacity_ah<=1.4'", metavar="RULE"
     )
-    ignore: Any = _names((), "column to leave out", "COLUMN")
-    keep: Any = _names((), "sensor to use although it looks like a label or an id", "COLUMN")
+    ignore: Any = _repeatable((), "column to leave out", "COLUMN")
+    keep: Any = _repeatable((), "sensor to use although it looks like a label or an id", "COLUMN")
     date_format: str | None = _option(
         None, "spelling of the timestamps, such as %%d/%%m/%%Y", metavar="FORMAT"
     )
 
     def __post_init__(self) -> None:
         _as_tuples(self, "ignore", "keep")
+
+
+def _names(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def _as_protocol(protocol: Any) -> Protocol:
+    if isinstance(protocol, Protocol):
+        return protocol
+    if isinstance(protocol, Mapping):
+        for name in protocol:
+            require_known("protocol switch", name, _names(Protocol))
+        return Protocol(**protocol)
+    require_known("protocol", protocol, list(PROTOCOLS))
+    return PROTOCOLS[protocol]
+
+
+def sort_options(options: Mapping[str, Any]) -> tuple[Settings, Columns]:
+    """Hand each keyword to the class that has it. A lone switch overrides the protocol's."""
+    switches = [name for name in _names(Protocol) if name not in _names(Settings)]
+    for name in options:
+        require_known("option", name, _names(Settings) + switches + _names(Columns))
+
+    def given(names: list[str]) -> dict[str, Any]:
+        return {name: options[name] for name in names if name in options}
+
+    settings = Settings(**given(_names(Settings)))
+    protocol = dataclasses.replace(settings.protocol, **given(switches))
+    return dataclasses.replace(settings, protocol=protocol), Columns(**given(_names(Columns)))

@@ -1,13 +1,22 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 
 import rul_jax as rj
 from rul_jax.cli import main
 
-QUICK = {"folds": 3, "epochs": 12, "hidden": (16,), "batch": 128}
+QUICK = {"folds": 3, "epochs": 12, "hidden": (16,), "batch": 128, "seeds": 1}
 GRID = {"early_scale": [8, 13, 25], "late_scale": [5, 10]}
+EVERY_METHOD = QUICK | {"grid": GRID, "seeds": 2, "method": ["branch", "train", "distribution"]}
+
+
+def exported(model):
+    """A run's model after a trip through `jax.export`, for batches of any size."""
+    (batch,) = jax.export.symbolic_shape("batch")
+    inputs = jax.ShapeDtypeStruct((batch, *model.input_shape), "float32")
+    return jax.export.export(jax.jit(model))(inputs).call
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,6 +34,15 @@ def cmapss():
     return Path(os.environ["RUL_JAX_DATA"])
 
 
+@pytest.fixture
+def nnx():
+    try:
+        from flax import nnx
+    except (ImportError, AttributeError, TypeError):
+        pytest.skip("flax.nnx does not import with this JAX")
+    return nnx
+
+
 @pytest.fixture(scope="session")
 def data():
     return rj.data.simulate(30, 12, sensors=5)
@@ -32,9 +50,9 @@ def data():
 
 @pytest.fixture(scope="session")
 def folder(data, tmp_path_factory):
-    """A finished run of every route, on the simulated fleet."""
+    """A finished run of every method, on the simulated fleet."""
     out = tmp_path_factory.mktemp("run")
-    rj.run_sweep(data, out, grid=GRID, seeds=2, method=["train", "distribution"], **QUICK)
+    rj.run_sweep(data, out, **EVERY_METHOD)
     return out
 
 

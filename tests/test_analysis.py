@@ -1,6 +1,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import QUICK
 from numpy.testing import assert_allclose
@@ -60,6 +61,9 @@ def test_the_best_of_many_claims_no_gain_where_there_is_none(rng):
         naive.append(analysis.paired_gain(models[models.mean((1, 2)).argmin()], baseline[0]))
     assert np.mean([gain.low > 0 for gain in naive]) > 0.2
     assert np.mean([gain.low <= 0 <= gain.high for gain in honest]) >= 0.95
+    # An interval that is merely wide would pass that, so hold its width to the estimates' spread.
+    spread = 2 * 1.96 * np.std([gain.estimate for gain in honest])
+    assert spread < np.mean([gain.high - gain.low for gain in honest]) < 2.5 * spread
     assert np.mean([gain.estimate for gain in honest]) == approx(0, abs=0.02)
 
 
@@ -132,11 +136,22 @@ def test_sensitivity_of_a_run(run):
     found = rj.sensitivity(run)
     assert found.ranking.winners[16, 16] == run.describe(run.picks["score"])
     assert found.surface[16, 16] == approx(run.table.val_score[run.picks["score"]], rel=1e-4)
-    assert_allclose(found.sobol.iloc[:, 2:].sum(axis=1), 1)
+
+    rows = run.results.query("method == 'train' and loss == 'nasa'")
+    by_seed = pd.DataFrame(run.by_unit["score"][rows.index].mean(2), rows.index)
+    cells = by_seed.join(rows[["early_scale", "late_scale"]]).melt(["early_scale", "late_scale"])
+    shares = found.sobol.set_index(["grid", "metric"]).loc["train nasa", "score"]
+    for name in ("early_scale", "late_scale"):
+        between = cells.groupby(name).value.mean().var(ddof=0)
+        assert shares[name] == approx(between / cells.value.var(ddof=0))
+    within = by_seed.var(axis=1, ddof=0).mean()
+    assert shares.seed == approx(within / cells.value.var(ddof=0))
 
 
-def test_derivatives_through_training_match_finite_differences(data):
-    run = rj.run_sweep(data, loss="asymmetric_mse", grid={"alpha_late": [2]}, **QUICK)
+@pytest.mark.parametrize("method", ["branch", "train"])
+def test_derivatives_through_training_match_finite_differences(data, method):
+    options = QUICK | {"loss": "asymmetric_mse", "grid": {"alpha_late": [2]}, "method": method}
+    run = rj.run_sweep(data, **options)
     table = rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
     assert table.constant.unique().tolist() == [
         "alpha_early",
@@ -147,3 +162,11 @@ def test_derivatives_through_training_match_finite_differences(data):
     assert_allclose(table.derivative, table["finite difference"], rtol=0.05, atol=0.01)
     assert table.derivative.abs().min() > 1e-3
     assert table.agree.all()
+
+
+def test_derivatives_pass_through_a_convolution(data):
+    options = QUICK | {"model": "cnn", "hidden": (4, 4), "window": 8, "epochs": 2}
+    run = rj.run_sweep(data, loss="hybrid", grid={"late_penalty": [3]}, **options)
+    table = rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
+    by_penalty = table[table.constant == "late_penalty"]
+    assert_allclose(by_penalty.derivative, by_penalty["finite difference"], rtol=0.25)

@@ -10,7 +10,6 @@ import pytest
 
 import rul_jax as rj
 from rul_jax.data.cmapss import download, load_cmapss
-from rul_jax.data.features import fit_scaler
 
 
 @pytest.fixture
@@ -99,17 +98,60 @@ def test_nasa_files(cmapss, subset, rows, engines, conditions, perfect):
     as_table = rj.data.load(data.train.to_frame())  # with no word on which columns are settings
     assert as_table.default_cap() == 125
     for fleet in (data.train, as_table.train):
-        scaler = fit_scaler(fleet, ~fleet.censored, "window")
+        scaler = rj.data.Scaling().fit(fleet, ~fleet.censored)
         assert len(scaler.mean) == conditions
         assert not scaler.gain[:, fleet.columns.index("sensor_1")].any()
 
 
-@pytest.mark.parametrize("subset", rj.data.cmapss.SUBSETS)
-def test_accuracy_and_lower_bounds(cmapss, subset):
+@pytest.mark.parametrize(
+    ("subset", "rmse", "score"),
+    [("FD001", 9.2, 135), ("FD002", 9.5, 360), ("FD003", 8.3, 132), ("FD004", 10.0, 490)],
+)
+def test_default_accuracy_and_lower_bounds(cmapss, subset, rmse, score):
     data = load_cmapss(subset)
-    run = rj.run_sweep(data, grid={"late_scale": [10]})
-    assert run.table.test_rmse[run.picks["rmse"]] < 12
+    run = rj.run_sweep(data)
+    assert run.table.test_rmse[run.picks["rmse"]] < rmse
+    assert run.table.test_score[run.picks["score"]] < score
     fleet = rj.predict(run, data.test).set_index("unit").loc[data.test.units]
     assert np.mean(fleet.lower_bound <= data.test.left) > 0.82
     assert np.mean(fleet.prediction - fleet.lower_bound) < 20
     assert fleet.out_of_range.mean() < 0.05
+
+
+def test_another_subset_as_the_test_set(cmapss):
+    data, other = rj.data.load("FD001", test="FD003"), load_cmapss("FD003")
+    assert data.train.digest() == load_cmapss("FD001").train.digest()
+    assert data.test.digest() == other.test.digest()
+    with pytest.raises(rj.InputError, match="columns differ"):
+        rj.data.load(None, test="FD003")
+
+
+def test_windows_are_those_of_the_literature(cmapss):
+    X, y, units, X_test, y_test = rj.data.windows("FD001")
+    assert (X.shape, X_test.shape) == ((17731, 30, 14), (100, 30, 14))
+    raw = np.loadtxt(cmapss / "train_FD001.txt")
+    sensors = raw[:, [4 + i for i in (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)]]
+    scaled = 2 * (sensors - sensors.min(0)) / np.ptp(sensors, axis=0) - 1
+    np.testing.assert_allclose(X[units == "1"][-1], scaled[162:192], atol=2e-3)
+    assert y[units == "1"].tolist() == np.minimum(np.arange(163)[::-1], 125).tolist()
+    assert y_test.tolist() == np.loadtxt(cmapss / "RUL_FD001.txt").clip(max=125).tolist()
+
+
+def test_the_runs_of_rul_datasets(cmapss, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUL_DATASETS_DATA_ROOT", str(tmp_path))  # read on import
+    rul_datasets = pytest.importorskip("rul_datasets")
+    (tmp_path / "CMAPSS").mkdir()
+    for file in cmapss.glob("*FD001.txt"):
+        (tmp_path / "CMAPSS" / file.name).write_bytes(file.read_bytes())
+    reader = rul_datasets.CmapssReader(1)
+    reader.prepare_data()
+    (features, targets), test = reader.load_split("dev"), reader.load_split("test")
+
+    data = rj.data.from_runs(features, targets, test=test)
+    np.testing.assert_array_equal(data.train.inputs, np.concatenate(features).astype(np.float32))
+    assert data.train.rul.tolist() == np.concatenate(targets).tolist()
+    assert data.train.lengths.tolist() == [len(run) for run in targets]
+    run = rj.run_sweep(data, loss="mse", seeds=1, folds=3)
+    errors = run.model()(np.concatenate(test[0])) - np.concatenate(test[1])
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(run.table.test_rmse[0], rel=1e-4)
+    assert run.table.test_rmse[0] < 16

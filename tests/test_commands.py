@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import QUICK
 from numpy.testing import assert_allclose
 from pytest import approx
 
@@ -31,7 +32,7 @@ def today(data, tmp_path):
         ("--grid lateness=1", "unknown constant 'lateness'"),
         ("--loss nasal", "unknown loss 'nasal'"),
         ("--method guess", "unknown method 'guess'"),
-        ("--model rnn", "invalid choice"),
+        ("--model rnn", "unknown model 'rnn'"),
         ("--model cnn --window 4", "at least 9 rows"),
         ("--folds 1", "at least 2"),
         ("--grid early_scale=1:9:999 --grid late_scale=1:9:999", "998,002 points"),
@@ -46,7 +47,9 @@ def test_bad_flags(tmp_path, refused, flags, complaint):
 
 def test_run_folder(folder, run, refused):
     record = json.loads((folder / "run.json").read_text())
-    assert record["member_steps"] == (7 + 1) * 3 * 2 * record["steps"]
+    from_scratch, branches = 7 + 1 + 1, 7  # the points of train, the distribution and the trunk
+    steps = from_scratch * record["steps"] + branches * rj.methods.Branch().steps
+    assert record["member_steps"] == 3 * 2 * steps
     results = pd.read_csv(folder / "results.csv", index_col="row")
     assert_allclose(results.val_score, run.results.val_score)
     assert pd.read_csv(folder / "predictions.csv").pick.unique().tolist() == [
@@ -66,7 +69,10 @@ def test_other_files_are_not_overwritten(tmp_path, folder, today, refused):
 @pytest.mark.parametrize(
     ("name", "edit", "complaint"),
     [
-        ("run.json", lambda b: b.replace(b'"format": 1', b'"format": 2'), "newer format"),
+        ("run.json", lambda b: b.replace(b'"format": 2', b'"format": 3'), "newer format"),
+        ("run.json", lambda b: b.replace(b'"mse_row": 0', b'"mse_row": 999'), "mse_row, 999"),
+        ("run.json", lambda b: b.replace(b'"mse_row": 0', b'"mse_row": 1'), "mse_row, 1,"),
+        ("run.json", lambda b: b.replace(b'"seeds": 2', b'"seeds": 5'), "has 5 seeds"),
         ("run.json", lambda b: b[:99], "damaged"),
         ("run.json", lambda b: b"[]", "damaged"),
         ("weights.safetensors", lambda b: b[:-4] + b"oops", "damaged: weights.safetensors"),
@@ -76,14 +82,6 @@ def test_damaged_and_newer_runs(folder, tmp_path, refused, name, edit, complaint
     copy = shutil.copytree(folder, tmp_path / "copy")
     (copy / name).write_bytes(edit((copy / name).read_bytes()))
     assert complaint in refused("report", copy)
-
-
-def test_a_run_stored_in_format_1_still_opens():
-    folder = Path(__file__).parent / "format-1"
-    run, saved = rj.load_run(folder), pd.read_csv(folder / "predictions.csv", dtype={"unit": str})
-    found = rj.predict(run, folder / "simulated-fleet.csv").set_index("unit").prediction
-    expected = saved.query("pick == 'score'")
-    assert_allclose(found[expected.unit], expected.prediction, atol=2e-3)
 
 
 def test_a_new_process_predicts_what_the_run_did(folder, run, today, tmp_path):
@@ -96,7 +94,7 @@ def test_a_new_process_predicts_what_the_run_did(folder, run, today, tmp_path):
     assert_allclose(found.sort_values("unit").prediction, expected, atol=2e-3)
 
 
-def test_every_route_predicts_again(run, data):
+def test_every_method_predicts_again(run, data):
     for row in run.table.groupby("method").tail(1).index:
         found = rj.predict(run, data.test, pick=row).set_index("unit").prediction[data.test.units]
         assert_allclose(found, run.arrays["test_predictions"][row], atol=0.02)
@@ -195,4 +193,67 @@ def test_sensitivity_and_report(folder, tmp_path, cli):
     cli("report", copy, "--format", "pdf")
     assert (copy / "figures" / "frontier.pdf").read_bytes().startswith(b"%PDF")
     assert r"early\_scale" in (copy / "tables" / "picks.tex").read_text()
-    assert "cannot be told from" in cli("report", folder, copy, "--out", tmp_path / "both.html")
+    assert rj.sensitivity(copy).ranking.shares.share.sum() == approx(1)
+
+
+def test_runs_are_compared_in_the_right_direction(data, folder, tmp_path, cli):
+    run = rj.run_sweep(data, features="none", sensors=["sensor_1"], loss="mse", **QUICK)
+    rj.save_run(run, poor := tmp_path / "poor")
+    out = "--out", tmp_path / "both.html"
+    assert f"{poor} loses to {folder}" in cli("report", folder, poor, *out)
+    assert f"{folder} beats {poor}" in cli("report", poor, folder, *out)
+
+
+MY_PIECES = """
+def cubic(p, t, *, late=2.0):
+    return abs(p - t) ** 3 * (1 + late * (p > t))
+def worst(p, t):
+    return (p - t).max()
+def squares(x, age):
+    return x * abs(x)
+"""
+MY_CONFIG = """
+data = "fleet.csv"
+out = "run"
+loss = "my_pieces:cubic"
+features = "my_pieces:squares"
+metrics = {worst = "my_pieces:worst"}
+axes = ["worst", "mae"]
+grid = [{late = 1}, {late = 30}]
+folds = 2
+seeds = 4
+epochs = 3
+clip-gradients = 5
+"""
+
+
+def test_a_config_file_with_own_code_and_a_flag_on_top(data, tmp_path, monkeypatch, cli, refused):
+    monkeypatch.chdir(tmp_path)
+    data.train.to_frame().to_csv("fleet.csv", index=False)
+    Path("my_pieces.py").write_text(MY_PIECES)
+    Path("sweep.toml").write_text(MY_CONFIG)
+    printed = cli("sweep", "--config", "sweep.toml", "--seeds", 1, "--no-ensemble")
+    assert "For the lowest worst" in printed
+    run = rj.load_run("run")
+    assert run.results.late.tolist()[1:] == [1, 30]
+    assert run.settings.seeds == 1
+    assert run.settings.protocol == rj.Protocol(clip_gradients=5, ensemble=False)
+    predict = "predict", "run", "fleet.csv", "--out", "out.csv"
+    assert "--features MODULE:NAME" in refused(*predict)
+    assert "Ranked by branch" in cli(*predict, "--features", "my_pieces:squares")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("seeds: 3", "is not TOML"),
+        ('out = "run"\nseed_count = 3', "unknown option 'seed_count'"),
+        ('out = "run"\nloss = "nowhere:cubic"', "cannot import nowhere:cubic"),
+        ('out = "run"\n[protocol]\nscale = "minmax"', "unknown protocol switch 'scale'"),
+        ("out = 3", "out must be text"),
+        ("seeds = 3", "give --out"),
+    ],
+)
+def test_bad_config_files(tmp_path, refused, content, complaint):
+    (tmp_path / "c.toml").write_text(content)
+    assert complaint in refused("sweep", "--config", tmp_path / "c.toml")

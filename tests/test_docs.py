@@ -21,10 +21,12 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
         assert (page.parent / link).exists(), link
 
     monkeypatch.chdir(tmp_path)
-    for language, code in re.findall(r"(?ms)^```(python|console)\n(.*?)^```", text):
+    for language, code in re.findall(r"(?ms)^```(python|console|toml)\n(.*?)^```", text):
         if "FD00" in code and not os.environ.get("RUL_JAX_DATA"):
             pytest.skip("needs C-MAPSS: set RUL_JAX_DATA to its folder")
-        if language == "python":
+        if saved := re.match(r"# (\w+\.(py|toml))\n", code):  # a file for a later example
+            Path(saved[1]).write_text(code)
+        elif language == "python":
             exec(compile(code, page.name, "exec"), names)
         for command in re.findall(r"(?m)^\$ rul-jax (.*)", code):
             main(shlex.split(command, comments=True))
@@ -36,6 +38,11 @@ def test_the_reference_names_everything_public():
         *dir(rj),
         *rj.analysis.__all__,
         *rj.data.__all__,
+        *rj.features.__all__,
+        *rj.methods.__all__,
+        *rj.sweep.__all__,
+        *rj.training.__all__,
+        *vars(rj.Protocol()),
         *vars(rj.Settings()),
         *vars(rj.Columns()),
     ]

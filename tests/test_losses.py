@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rul_jax import losses
-from rul_jax.training.constants import constants_of
+from rul_jax.constants import constants_of
 
 D = np.array([-70.0, -30, -7, -0.5, 0.5, 7, 30, 70])
 T = np.array([130.0, 125, 90, 60, 40, 20, 5, 0])
@@ -48,7 +49,7 @@ def test_constants_can_be_mapped_and_differentiated(name):
         return losses.LOSSES[name](T + D, T, **constants).sum()
 
     with jax.enable_x64(True):
-        defaults = constants_of(losses.LOSSES[name], after=2)
+        defaults = {k: v.default for k, v in constants_of(losses.LOSSES[name], after=2).items()}
         grid = {key: value * np.array([0.83, 1.21]) for key, value in defaults.items()}
         values, grads = jax.jit(jax.vmap(jax.value_and_grad(total)))(grid)
         for i in range(2):
@@ -101,3 +102,13 @@ def test_focal(gamma):
         jnp.array([99.0, 0]), 1.0 * gamma
     )
     assert all(np.isfinite(grad).all() for grad in certain)
+
+
+class TestUnderEveryTransformation(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True, with_device=True, without_device=True)
+    def test_values_and_slopes(self):
+        for name, (values, slopes) in FORMULAS.items():
+            loss = losses.LOSSES[name]
+            assert_allclose(self.variant(loss)(T + D, T), values, rtol=1e-4)
+            slope = jax.grad(lambda p, t, loss=loss: loss(p, t).sum())
+            assert_allclose(self.variant(slope)(T + D, T), slopes, rtol=1e-4, atol=1e-7)

@@ -1,5 +1,7 @@
 """Each shipped backbone against the same network made of stock Flax layers."""
 
+import sys
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from rul_jax import models
-from rul_jax.models import layers
+from rul_jax import InputError, models
+from rul_jax.models import convolution
 
 
 def dense(p, x):
@@ -99,10 +101,66 @@ def test_outputs_and_gradients_equal_stock_flax(stock):
     assert_same_function(lambda p, x: module.apply({"params": p}, x), stock, params, x)
 
 
-def test_cpu_and_accelerator_convolutions_agree():
+@pytest.mark.parametrize("relu", [False, True])
+def test_cpu_and_accelerator_convolutions_agree(relu):
     rng = np.random.default_rng(0)
     args = [rng.normal(size=shape).astype(np.float32) for shape in ((9, 3, 4), (6, 15), (6, 1))]
-    assert_same_function(layers.conv_by_slices, layers.conv_by_xla, *args)
+    assert_same_function(
+        lambda *a: convolution.slide(*a, relu), lambda *a: convolution.slide_by_xla(*a, relu), *args
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": 4},
+        {"kernel_size": 2, "padding": "VALID", "use_bias": False},
+        {"kernel_size": 1},
+        {"kernel_size": 3, "strides": 2},
+        {"kernel_size": 3, "kernel_dilation": 2, "padding": "CAUSAL"},
+        {"kernel_size": 3, "input_dilation": 2, "padding": 1},
+        {"kernel_size": 3, "feature_group_count": 2, "padding": "CIRCULAR"},
+        {"kernel_size": (4, 1)},
+        {"kernel_size": (3, 2), "strides": (1, 2), "padding": "VALID"},
+        {"kernel_size": (1, 3), "kernel_dilation": (1, 2)},
+    ],
+    ids=str,
+)
+def test_a_stock_convolution_becomes_products_that_give_the_same(options):
+    module = nn.Sequential([nn.Conv(6, **options)])
+    space = (9, 5)[: np.size(options["kernel_size"])]
+    x = np.random.default_rng(0).normal(size=(3, *space, 4)).astype(np.float32)
+    backbone = models.as_backbone(module)
+    params, state = jax.jit(backbone.init)(jax.random.key(0), x)
+
+    def ours(params, x):
+        return backbone.apply(params, state, x, None)[0]
+
+    def stock(params, x):
+        return module.apply({"params": params}, x)
+
+    assert_same_function(ours, stock, params, x)
+    uses_xla = ["conv_general_dilated" in str(jax.make_jaxpr(f)(params, x)) for f in (ours, stock)]
+    assert uses_xla == [jax.default_backend() != "cpu", True]
+
+
+def test_an_nnx_convolution_becomes_products_too(nnx):
+    def build(width, rngs):
+        return nnx.Sequential(nnx.Conv(width, 6, 3, rngs=rngs))
+
+    x, key = jax.random.normal(jax.random.key(1), (3, 9, 4)), jax.random.key(0)
+    backbone = models.as_backbone(build)
+    weights = backbone.init(key, x)
+    assert_allclose(backbone.apply(*weights, x, None)[0], build(4, nnx.Rngs(key))(x), atol=1e-3)
+    program = str(jax.make_jaxpr(lambda x: backbone.apply(*weights, x, None)[0])(x))
+    assert ("conv_general_dilated" in program) == (jax.default_backend() != "cpu")
+
+
+def test_a_broken_nnx_is_one_line(monkeypatch):
+    monkeypatch.delattr("flax.nnx", raising=False)
+    monkeypatch.setitem(sys.modules, "flax.nnx", None)
+    with pytest.raises(InputError, match=r"does not import with jax .*\[nnx\] extra"):
+        models.as_backbone(lambda width, rngs: None)
 
 
 @pytest.mark.parametrize("name", models.NETWORKS)

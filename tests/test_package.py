@@ -1,18 +1,21 @@
 import ast
+import dataclasses
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import rul_jax as rj
-from rul_jax import settings
 
+ROOT = Path(__file__).parents[1]
 PACKAGE = Path(rj.__file__).parent
 LAYERS = [
-    *("errors", "settings", "_arrays", "losses", "metrics", "data", "models", "training"),
-    *("sweep", "analysis", "study", "report", "api", "commands", "cli", "__main__", "__init__"),
+    *("_version", "errors", "settings", "_arrays", "constants", "losses", "metrics", "analysis"),
+    *("data", "features", "scoring", "models", "training", "sweep", "methods", "run", "study"),
+    *("report", "api", "config", "compilations", "commands", "cli", "__main__", "__init__"),
 ]
 
 
@@ -48,6 +51,58 @@ def test_importing_changes_no_jax_setting():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True"
 
 
-def test_the_flags_offer_what_the_library_has():
-    assert tuple(rj.models.NETWORKS) == settings.MODELS
-    assert tuple(rj.training.OBJECTIVES) == settings.OBJECTIVES
+def test_the_help_names_what_the_library_has():
+    helps = {field.name: field.metadata["help"] for field in dataclasses.fields(rj.Settings)}
+    registries = {
+        "model": rj.models.NETWORKS,
+        "objective": rj.training.OBJECTIVES,
+        "method": rj.methods.METHODS,
+        "features": rj.features.FEATURES,
+    }
+    for option, names in registries.items():
+        assert [name for name in names if name not in helps[option]] == []
+
+
+def imports_in(folder):
+    """Each import below a folder, as a dotted name."""
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_the_declared_dependencies_are_the_imported_ones():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in project["dependencies"]}
+    imported = {name.split(".")[0] for name in imports_in(PACKAGE)} - sys.stdlib_module_names
+    assert imported - {"rul_jax"} == declared - {"openpyxl"}  # pandas imports that one
+
+
+def test_the_experiments_use_documented_names_only():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    used = [name for name in imports_in(ROOT / "experiments") if name.startswith("rul_jax.")]
+    for path in (ROOT / "experiments").glob("*.py"):
+        used += re.findall(r"\brj(?:\.\w+){1,2}", path.read_text())
+    assert len(used) > 20
+    last_names = {name.split(".")[-1] for name in used}
+    assert [name for name in last_names if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+SHOW_CACHE = """
+import sys, pathlib, jax, rul_jax.compilations as compilations
+compilations._CPU_INFO = pathlib.Path(sys.argv[1])
+compilations.keep_compilations()
+print(jax.config.jax_compilation_cache_max_size, jax.config.jax_compilation_cache_dir)
+"""
+
+
+def test_the_compilation_cache_is_bounded_and_kept_apart_by_cpu(tmp_path):
+    found = []
+    for flags in ("avx2", "avx2 avx512f"):
+        (tmp_path / "cpuinfo").write_text(f"processor : 0\nflags : {flags}\n")
+        command = [sys.executable, "-c", SHOW_CACHE, tmp_path / "cpuinfo"]
+        found.append(subprocess.check_output(command, text=True).split())
+    assert found[0][0] == str(2**29)
+    assert found[0][1] != found[1][1]

@@ -14,7 +14,7 @@ NASTY = "</script><b>$x$"
 def report(data, tmp_path_factory):
     out, table = tmp_path_factory.mktemp("page"), data.train.to_frame()
     table = table.assign(unit=NASTY + table.unit).rename(columns={"sensor_1": NASTY})
-    return rj.run_sweep(table, out, grid={"late_scale": [5, 10]}, seeds=2, **QUICK), out
+    return rj.run_sweep(table, out, grid={"late_scale": [5, 10]}, **QUICK | {"seeds": 2}), out
 
 
 def test_the_page_works_offline(report):

@@ -5,23 +5,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
-from conftest import GRID, QUICK
+from conftest import EVERY_METHOD, QUICK, exported
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import rul_jax as rj
-from rul_jax.study import setup
-from rul_jax.sweep import Problem, plan, train_members
-from rul_jax.sweep.engine import answer, member_key
-from rul_jax.sweep.grid import as_constants, grid_points
-from rul_jax.training import fit
+from rul_jax.run.design import design_sweep
+from rul_jax.sweep import as_constants, member_key, plan, train_members
+from rul_jax.training import answer, fit
 
 OWN = {key: value for key, value in QUICK.items() if key != "hidden"}
 
 
+def design(data, **options):
+    return design_sweep(rj.Settings(**options), data)
+
+
 def points(data, **options):
-    return grid_points(setup.resolve(rj.Settings(**options), data))
+    return design(data, **options).points
 
 
 def test_default_grid_is_8_by_8_and_the_baseline(data):
@@ -37,8 +40,7 @@ def test_each_loss_takes_only_its_own_constants(data):
 
 def test_shuffled_test_labels_change_no_prediction_and_no_pick(data, run):
     test = dataclasses.replace(data.test, left=data.test.left[::-1].copy())
-    options = {"grid": GRID, "seeds": 2, "method": ["train", "distribution"], **QUICK}
-    other = rj.run_sweep(dataclasses.replace(data, test=test), **options)
+    other = rj.run_sweep(dataclasses.replace(data, test=test), **EVERY_METHOD)
     assert other.picks == run.picks
     assert_array_equal(other.arrays["test_predictions"], run.arrays["test_predictions"])
     assert_frame_equal(
@@ -49,20 +51,13 @@ def test_shuffled_test_labels_change_no_prediction_and_no_pick(data, run):
 
 def test_later_rows_change_no_earlier_prediction(data, run):
     """A unit cut off at a validation cut gets the prediction it had with its whole life at hand."""
-    problem = Problem.prepare(data, "history", 125, 3, 0)
-    cuts, fold = problem.cuts[:, 20], problem.held_out
-    earlier = data.train.to_frame()[np.arange(len(data.train.age)) <= data.train.per_row(cuts)]
-    for k in range(3):
-        weights = {
-            name: w
-            if "envelope" in name
-            else w.take([k] * 3, 0 if name.startswith("scaler") else 1)
-            for name, w in run.weights.items()
-        }
-        one_fold = dataclasses.replace(run, weights=weights)
-        found = rj.predict(one_fold, earlier, pick=1).set_index("unit").prediction[data.train.units]
-        expected = run.arrays["val_predictions"][1, :, :, 20].mean(0)
-        assert_allclose(found[fold == k], expected[fold == k], atol=2e-3)
+    folds = rj.data.split_units(data.train, 3)
+    so_far = np.arange(data.train.size) <= data.train.per_row(folds.cuts[:, 20])
+    earlier = rj.data.load(data.train.to_frame()[so_far]).train
+    for fold in range(3):
+        model, own = run.model(1, fold=fold), folds.held_out == fold
+        expected = run.members.validation[1, :, :, 20].mean(0)
+        assert_allclose(model(model.inputs(earlier))[own], expected[own], atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -70,12 +65,9 @@ def test_later_rows_change_no_earlier_prediction(data, run):
 )
 def test_a_member_in_a_sweep_matches_itself_alone(data, options):
     options = QUICK | {"loss": "asymmetric_mse", "grid": {"alpha_late": [1, 2, 4]}} | options
-    settings = setup.resolve(rj.Settings(**options), data)
-    recipe, problem = (
-        setup.make_recipe(settings, 120),
-        Problem.prepare(data, settings.features, 125, 3, 0),
-    )
-    constants = as_constants(grid_points(settings), ["mse", "asymmetric_mse"])
+    planned = design(data, **options | {"epochs": 3})
+    recipe, problem = planned.recipe, planned.problem(data)
+    constants = as_constants(recipe, planned.points)
     members, _ = train_members(recipe, constants, problem, seeds=3, seed=7, chunk=8)
 
     @jax.jit
@@ -83,13 +75,14 @@ def test_a_member_in_a_sweep_matches_itself_alone(data, options):
         weights = fit(recipe, constants, member_key(7, 1, 2), rows).weights
         return answer(recipe, weights, constants, rows, problem.queries(1))[0]
 
-    expected = alone({name: values[3] for name, values in constants.items()}, problem.rows(1))
-    assert_allclose(members.answers[0][3, 1, 2], expected, atol=0.05)
+    last = jax.tree.map(lambda values: values[3], constants)
+    assert_allclose(members.answers[0][3, 1, 2], alone(last, problem.rows(1)), atol=0.05)
     # Paired members: alpha_late=1 is MSE, so it must retrace the baseline.
     assert_allclose(members.answers[0][1], members.answers[0][0], atol=0.05)
 
 
-def test_bad_members_are_flagged_and_disturb_no_other(data):
+@pytest.mark.parametrize("method", ["branch", "train"])
+def test_bad_members_are_flagged_and_disturb_no_other(data, method):
     def loss(predictions, targets, *, kind=0.0):
         healthy = (predictions - targets) ** 2
         return (
@@ -97,7 +90,7 @@ def test_bad_members_are_flagged_and_disturb_no_other(data):
             + (kind == 3) * (predictions + 500) ** 2
         )
 
-    options = QUICK | {"chunk": 5, "loss": loss}
+    options = QUICK | {"chunk": 5, "loss": loss, "method": method}
     run = rj.run_sweep(data, grid={"kind": [0, 1, 2, 3], "learning_rate": [0.05]}, **options)
     assert run.results.status.tolist() == ["ok", "ok", "diverged", "frozen", "constant"]
     assert not run.results.on_frontier[2:].any()
@@ -116,7 +109,7 @@ def test_reported_figures_match_a_float64_reference(run):
 
 
 def test_a_harsher_late_scale_makes_fewer_late_predictions(run):
-    for method in ("train", "distribution"):
+    for method in ("branch", "train", "distribution"):
         rows = run.results.query(f"method == '{method}' and loss == 'nasa'")
         bias = rows.pivot(index="early_scale", columns="late_scale", values="val_bias")
         assert (bias[5.0] < bias[10.0]).all()
@@ -138,7 +131,7 @@ def test_a_saved_distribution_decodes_new_constants(run):
     harsh, same = again.results.query("loss == 'nasa'").val_bias
     assert same == pytest.approx(old.val_bias.item(), abs=1e-4)
     assert harsh < same
-    assert again.describe(again.baselines["MSE"]) == "mse"
+    assert again.describe(again.baselines["MSE"]) == "branch mse"
     assert rj.decode(run, loss="pinball").results.loss.value_counts()["pinball"] == 8
 
 
@@ -149,12 +142,7 @@ class Normed(nn.Module):
         return nn.Dense(1)(nn.Dropout(0.1, deterministic=not train)(nn.relu(x)))
 
 
-def nnx_model():
-    try:
-        from flax import nnx
-    except (ImportError, AttributeError, TypeError):
-        pytest.skip("flax.nnx does not import with this JAX")
-
+def nnx_model(nnx):
     class Net(nnx.Module):
         def __init__(self, inputs, rngs):
             self.linear, self.norm = (
@@ -172,11 +160,11 @@ def nnx_model():
 @pytest.mark.parametrize(
     ("build", "optimizer"), [(Normed, optax.adam(0.01)), (nnx_model, optax.adam)]
 )
-def test_own_model_loss_and_optimiser(data, tmp_path, build, optimizer):
+def test_own_model_loss_and_optimiser(data, tmp_path, build, optimizer, request):
     def cubic(predictions, targets, *, late=2.0):
         return jnp.where(predictions > targets, late, 1) * jnp.abs(predictions - targets) ** 3
 
-    model = build()
+    model = Normed() if build is Normed else build(request.getfixturevalue("nnx"))
     run = rj.run_sweep(
         data, model=model, loss=cubic, optimizer=optimizer, grid={"late": [1, 9]}, **OWN
     )
@@ -203,7 +191,7 @@ def test_cap_and_controller_constants_sweep_with_the_loss(data, tmp_path):
     rows = run.results.query("loss == 'mse'")
     assert run.arrays["val_predictions"][rows.index].max((1, 2, 3)).tolist() == [60, 60, 125, 125]
     assert_allclose(
-        run.arrays["train/weight"][rows.member, -1, 0], rows.floor / (1 + rows.floor), atol=0.01
+        run.arrays["branch/weight"][rows.member, -1, 0], rows.floor / (1 + rows.floor), atol=0.01
     )
     assert (rows.gamma == 2).all()
     assert rows.val_health_f1.min() > 0.5
@@ -216,13 +204,130 @@ def test_plans_follow_device_model_and_memory(data):
         def memory_stats(self):
             return {"bytes_limit": 2**34}
 
-    def width(model, device):
-        settings = setup.resolve(rj.Settings(model=model), data)
-        rows = Problem.prepare(data, settings.features, 125, 2, 0).rows(0)
-        sizes = plan.footprint(setup.make_recipe(settings, 1), rows)
-        return np.prod(plan.choose_plan((1024, 5, 2), sizes, 256, device, 2))
+    def planned(model, device):
+        sizes = design(data, model=model).sweep(data).sizes
+        return plan.choose_plan(plan.Shape(1, 1024, 5, 2), sizes, 256, device, 1)
 
     cpu = jax.devices("cpu")[0]
-    assert width("mlp", cpu) > 4
-    assert [width(model, cpu) for model in ("cnn", "lstm", "gru")] == [1, 1, 1]
-    assert 16 < width("lstm", Accelerator()) < width("mlp", Accelerator()) == 2048
+    assert planned("mlp", cpu) == (1, 16, 1, 1)
+    assert [np.prod(planned(model, cpu)) for model in ("cnn", "lstm", "gru")] == [1, 1, 1]
+    assert 16 < np.prod(planned("lstm", Accelerator())) < 1024
+    assert planned("mlp", Accelerator()) == (1, 1024, 5, 2)  # the whole sweep in one program
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_cover_every_member_and_keep_to_their_groups(seed):
+    rng = np.random.default_rng(seed)
+    group = np.unique(rng.integers(5, size=rng.integers(1, 30)), return_inverse=True)[1]
+    whole = plan.Shape(group.max() + 1, np.bincount(group).max(), *rng.integers(1, 5, 2))
+    width = rng.integers(1, 200)
+    shape, covered = plan.even_plan(whole, width), np.zeros((len(group), *whole[2:]), bool)
+    assert np.prod(shape) <= width
+    for block in plan.cut_blocks(group, whole, shape):
+        assert (group[block.points] == block.groups[:, None]).all()
+        assert covered[block.places].shape == shape
+        covered[block.places] = True
+    assert covered.all()
+
+
+def test_folds_seeds_and_trunks_in_one_program_give_what_single_members_do(data):
+    grid = {"alpha_late": [2, 4], "learning_rate": [0.003, 0.01]}
+    options = QUICK | {"loss": "asymmetric_mse", "grid": grid, "seeds": 2, "epochs": 3}
+    chunks = []
+    together = rj.run_sweep(data, chunk=1000, on_chunk=chunks.append, **options)
+    assert [(chunk.stage, chunk.total) for chunk in chunks] == [("trunk", 1), ("branch", 1)]
+    assert [len(chunk.points) for chunk in chunks] == [2, 6]  # a trunk for each learning rate
+    alone = rj.run_sweep(data, chunk=1, **options)
+    assert np.abs(together.members.validation - alone.members.validation).mean() < 0.05
+
+
+def test_a_callback_sees_every_member_once(data):
+    chunks = []
+    grid = {"late_scale": [5, 7, 10, 14]}
+    run = rj.run_sweep(data, grid=grid, method="train", chunk=2, on_chunk=chunks.append, **QUICK)
+    assert [chunk.done for chunk in chunks] == list(range(1, 10))
+    assert sum(chunk.results.fitted.frozen.size for chunk in chunks) == run.effort.members == 15
+    last = [chunk.results.fitted.trace.loss[-1] for chunk in chunks if 4 in chunk.points.index]
+    assert_allclose(np.mean(last, axis=(0, 1, 2)), run.stages["train"].trace.loss[4], rtol=1e-5)
+
+
+def test_explicit_points_are_taken_as_they_are(data):
+    listed = [{"late_scale": 7}, {"late_scale": 9, "early_scale": 20, "learning_rate": 0.01}]
+    found = points(data, grid=listed)
+    shown = found[["loss", "early_scale", "late_scale", "learning_rate"]].fillna(0)
+    assert shown.values.tolist() == [
+        ["mse", 0, 0, 0.003],
+        ["mse", 0, 0, 0.01],
+        ["nasa", 13, 7, 0.003],
+        ["nasa", 20, 9, 0.01],
+    ]
+    assert_frame_equal(points(data, grid=pd.DataFrame(listed)), found)
+    mixed = [{"loss": "pinball", "quantile": 0.2}, {"loss": "linex", "late_scale": 5}]
+    assert points(data, grid=mixed).loss.tolist() == ["mse", "pinball", "linex"]
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"grid": [7, 9]}, "list or a frame of points"),
+        ({"grid": "late_scale"}, "list or a frame of points"),
+        ({"grid": []}, "lists no points"),
+        ({"grid": [{"late_scale": [7, 9]}]}, "one value of late_scale"),
+        ({"grid": [{"late": 7}]}, "unknown constant 'late'"),
+        ({"grid": [{"late_scale": -1}]}, "must be positive"),
+        ({"grid": [{"loss": "nasa", "delta": 1}, {"loss": "asymmetric_huber"}]}, "no constant"),
+        ({"seeds": "3"}, "whole number"),
+        ({"epochs": "many"}, "epochs must be positive"),
+        ({"features": "windows"}, "unknown features 'windows'"),
+        ({"protocol": "paper"}, "unknown protocol 'paper'"),
+        ({"ensemble": "no"}, "true or false"),
+        ({"axes": ("rmse", "cost")}, "unknown axis 'cost'"),
+        ({"axes": "rmse"}, "two axes"),
+        ({"metrics": {"rmse": np.subtract}}, "cannot call a metric 'rmse'"),
+        ({"loss": lambda p, t: (p - t)[:3]}, "one value per sample"),
+    ],
+)
+def test_bad_options(data, options, complaint):
+    with pytest.raises(rj.InputError, match=complaint):
+        rj.run_sweep(data, **{"epochs": 1} | options)
+
+
+def test_a_misspelt_feature_set_is_refused(data):
+    with pytest.raises(rj.InputError, match="unknown features 'windows'"):
+        rj.sweep.Problem.prepare(data, "windows", 125, 3, 0)
+
+
+def test_a_losss_constants_are_not_taken_for_the_optimisers_or_the_objectives(data):
+    def loss(predictions, targets, *, eps=5.0, gamma=2.0, shift=1.0):
+        return (predictions - targets + shift) ** 2 * eps * gamma
+
+    options = {"loss": loss, "optimizer": optax.adam, "objective": "fixed", **QUICK}
+    run = rj.run_sweep(data, method=["branch", "distribution"], **options)
+    names = ["eps", "gamma", "loss.shift", "optimizer.eps", "objective.gamma"]
+    own = run.results[run.results.loss == "loss"]
+    assert own[names].values.tolist() == [[5, 2, 1, 1e-8, 0]] * 2
+
+
+@pytest.mark.parametrize("model", ["lstm", "gru", "attention", "cnn"])
+def test_each_sequence_model_learns_and_exports(data, model):
+    options = QUICK | {"hidden": (8, 8) if model in ("attention", "cnn") else (8,), "folds": 2}
+    grid = {"late_scale": [5], "learning_rate": [0.02]}
+    run = rj.run_sweep(data, model=model, window=10, grid=grid, **options)
+    assert run.results.val_rmse.max() < 30  # a constant guess gets 41
+    assert run.results.val_bias[1] < run.results.val_bias[0] - 2
+    model = run.model(1)
+    assert_allclose(exported(model)(model.inputs(data.test)), run.test_ensemble[1], atol=2e-3)
+
+
+def test_a_backbone_without_parameters_is_a_linear_model():
+    class Identity(nn.Module):
+        def __call__(self, x):
+            return x
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 3))
+    y = 60 + x @ [8, -5, 0] + rng.normal(0, 2, 4000)
+    arrays = rj.data.from_arrays(x, y, np.arange(4000) % 20)
+    run = rj.run_sweep(arrays, model=Identity(), loss="mse", method=["branch", "train"], seeds=1)
+    assert run.results.status.tolist() == ["ok", "ok"]
+    assert_allclose(run.model(0)(np.eye(3)), [68, 55, 60], atol=0.3)

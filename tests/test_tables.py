@@ -1,5 +1,6 @@
 import dataclasses
 import gzip
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ from conftest import QUICK
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rul_jax as rj
-from rul_jax.data import files, load
+from rul_jax.data import load
+from rul_jax.data.tables import files
 
 
 @pytest.fixture
@@ -232,3 +234,14 @@ def test_a_fleet_in_hours_does_as_well_as_in_cycles(data):
 def test_a_test_table(data):
     found = load(data.train.to_frame(), test=data.test.to_frame().iloc[:, ::-1])
     assert found.test.digest() == dataclasses.replace(data.test, settings=()).digest()
+
+
+def test_a_zip_gives_its_one_table_and_never_one_of_several(frame, tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("fleet/a.csv", csv(frame))
+        archive.writestr("__MACOSX/._a.csv", "junk")
+    assert load(tmp_path / "t.zip").train.digest() == load(frame).train.digest()
+    with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
+        archive.writestr("fleet/b.csv", csv(frame))
+    with pytest.raises(rj.InputError, match="holds 2 files"):
+        load(tmp_path / "t.zip")

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+_BLOCK = 512  # rows whose expected losses stay in cache
+
 
 @jax.jit
 def normal_bins(
@@ -43,7 +45,9 @@ def decode(
         offset = (before - after) / jnp.maximum(2 * (before - 2 * middle + after), 1e-30)
         return bins[at] + jnp.clip(offset, -1, 1) * (bins[1] - bins[0])
 
-    rows, block = len(probabilities), 512  # a block's expected losses stay in cache
-    blocks = jnp.pad(probabilities, ((0, -rows % block), (0, 0))).reshape(-1, block, len(bins)).mT
+    rows = probabilities.shape[0]
+    count = rows // _BLOCK + 1
+    padded = jnp.pad(probabilities, ((0, count * _BLOCK - rows), (0, 0)))
+    blocks = padded.reshape(count, _BLOCK, len(bins)).mT
     each = jax.lax.map(lambda p: jax.lax.map(lambda t: best(t, p), tables, batch_size=8), blocks)
-    return each.swapaxes(0, 1).reshape(len(tables), -1)[:, :rows]
+    return each.swapaxes(0, 1).reshape(len(tables), padded.shape[0])[:, :rows]

@@ -15,6 +15,7 @@ from rul_jax.errors import InputError, require, require_known
 SUBSETS = ("FD001", "FD002", "FD003", "FD004")
 SETTINGS = ("setting_1", "setting_2", "setting_3")
 COLUMNS = (*SETTINGS, *(f"sensor_{i}" for i in range(1, 22)))
+STANDARD_SENSORS = tuple(f"sensor_{i}" for i in (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21))
 
 MIRRORS = {
     "https://data.nasa.gov/docs/legacy/CMAPSSData.zip": (
@@ -135,7 +136,9 @@ def _fleet(name: str, content: bytes) -> Fleet:
     rows = _numbers(name, content, width=2 + len(COLUMNS))
     rows = rows[np.lexsort((rows[:, 1], rows[:, 0]))]
     unit, cycle = rows[:, 0], rows[:, 1]
-    for row in np.flatnonzero((np.diff(unit) == 0) & (np.diff(cycle) == 0))[:1]:
+    repeated = (np.diff(unit) == 0) & (np.diff(cycle) == 0)
+    if repeated.any():
+        row = repeated.argmax()
         raise InputError(f"{name}: engine {unit[row]:g} has cycle {cycle[row]:g} twice")
     ids, first, lengths = np.unique(unit, return_index=True, return_counts=True)
     return Fleet(
@@ -148,4 +151,5 @@ def _fleet(name: str, content: bytes) -> Fleet:
         left=np.zeros(len(ids)),
         censored=np.zeros(len(ids), bool),
         settings=SETTINGS,
+        standard_sensors=STANDARD_SENSORS,
     )

@@ -1,9 +1,11 @@
-"""The records of a fleet, and a data set made of them."""
+"""The records of a fleet, prepared samples, and a data set made of either."""
 
+import dataclasses
 import hashlib
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,12 +18,60 @@ _ROUND_NUMBERS = (1, 1.25, 1.6, 2, 2.5, 3.15, 4, 5, 6.3, 8)  # Renard's R10 seri
 
 
 @dataclass(frozen=True, eq=False)
-class Fleet:
-    """Rows of readings, sorted by unit and then by time."""
+class ByUnit:
+    """Rows that stand unit by unit."""
 
     units: Shaped[np.ndarray, " units"]
     """Each unit's id, as text."""
     lengths: Int[np.ndarray, " units"]
+
+    @cached_property
+    def last(self) -> Int[np.ndarray, " units"]:
+        """Each unit's last row."""
+        return np.cumsum(self.lengths) - 1
+
+    @cached_property
+    def first(self) -> Int[np.ndarray, " units"]:
+        """Each unit's first row."""
+        return self.last + 1 - self.lengths
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return int(self.lengths.sum())
+
+    def per_row(self, values: Shaped[np.ndarray, " units"]) -> Shaped[np.ndarray, " rows"]:
+        """Repeat each unit's value for all of its rows."""
+        return np.repeat(values, self.lengths)
+
+    def has_past(self, rows: int) -> Bool[np.ndarray, " rows"]:
+        """Which rows have so many before them. A unit that is too short keeps its last row."""
+        earliest = np.minimum(self.first + rows, self.last)
+        return np.arange(self.size) >= self.per_row(earliest)
+
+
+def _digest(names: object, *arrays: np.ndarray) -> str:
+    digest = hashlib.sha256(repr(names).encode())
+    for values in arrays:
+        digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """The units of ``first``, and then those of ``second``."""
+    arrays = [
+        field.name
+        for field in dataclasses.fields(first)
+        if isinstance(getattr(first, field.name), np.ndarray)
+    ]
+    both = {name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in arrays}
+    return dataclasses.replace(first, **both)
+
+
+@dataclass(frozen=True, eq=False)
+class Fleet(ByUnit):
+    """Rows of readings, sorted by unit and then by time."""
+
     start: Float[np.ndarray, " units"]
     """The clock at the unit's first row; NaN if the clock is a calendar."""
     age: Float[np.ndarray, " rows"]
@@ -35,16 +85,8 @@ class Fleet:
     """True where the failure was not seen, so that RUL is only a lower bound."""
     settings: tuple[str, ...] = ()
     """Columns known to be operating settings rather than sensors."""
-
-    @cached_property
-    def last(self) -> Int[np.ndarray, " units"]:
-        """Each unit's last row."""
-        return np.cumsum(self.lengths) - 1
-
-    @cached_property
-    def first(self) -> Int[np.ndarray, " units"]:
-        """Each unit's first row."""
-        return self.last + 1 - self.lengths
+    standard_sensors: tuple[str, ...] = ()
+    """The sensors that papers on this data keep, if there is such a custom."""
 
     @cached_property
     def life(self) -> Float[np.ndarray, " units"]:
@@ -56,16 +98,33 @@ class Fleet:
         """Remaining useful life, uncapped."""
         return self.per_row(self.life) - self.age
 
-    def per_row(self, values: Shaped[np.ndarray, " units"]) -> Shaped[np.ndarray, " rows"]:
-        """Repeat each unit's value for all of its rows."""
-        return np.repeat(values, self.lengths)
+    @property
+    def scored(self) -> Int[np.ndarray, " cases"]:
+        """The rows at which these units are scored as test units: each one's last."""
+        return self.last
+
+    def with_unlabelled(self, other: "Fleet") -> "Fleet":
+        """These units, and then the other's with their labels taken away."""
+        count = len(other.units)
+        blind = dataclasses.replace(other, left=np.zeros(count), censored=np.ones(count, bool))
+        return _joined(self, blind)
 
     def digest(self) -> str:
         """A SHA-256 of the contents, whichever file they came from."""
-        digest = hashlib.sha256(repr((self.units.tolist(), self.columns)).encode())
-        for values in (self.lengths, self.age, self.readings, self.left, self.censored):
-            digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest()
+        names = self.units.tolist(), self.columns
+        return _digest(names, self.lengths, self.age, self.readings, self.left, self.censored)
+
+    def default_cap(self) -> float:
+        """Somewhat under the shortest lives, since wear cannot be seen earlier than that.
+
+        It is a round number of sampling steps, so that it stays put as a fleet's records grow.
+        """
+        lives = self.life[~self.censored]
+        steps = np.diff(self.age)
+        step = np.median(steps[steps > 0])
+        rows = max(0.83 * np.quantile(lives, 0.05), 0.5 * np.median(lives)) / step
+        decade, place = divmod(round(10 * np.log10(rows)), 10)
+        return float(step * _ROUND_NUMBERS[place] * 10.0**decade)
 
     def to_frame(self) -> pd.DataFrame:
         """The fleet as a table that `rul_jax.run_sweep` and `rul_jax.predict` can read."""
@@ -79,12 +138,51 @@ class Fleet:
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class Samples(ByUnit):
+    """Inputs and labels that were prepared elsewhere, and that a model gets just as they are."""
+
+    inputs: Float[np.ndarray, "rows ..."]
+    rul: Float[np.ndarray, " rows"]
+    columns: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def censored(self) -> Bool[np.ndarray, " units"]:
+        """None is, for every label is taken at its word."""
+        return np.zeros(len(self.units), bool)
+
+    @property
+    def life(self) -> Float[np.ndarray, " units"]:
+        """Each unit's highest label."""
+        return np.maximum.reduceat(self.rul, self.first)
+
+    @property
+    def scored(self) -> Int[np.ndarray, " cases"]:
+        """The rows at which these units are scored as test units: all that were given."""
+        return np.arange(self.size)
+
+    def with_unlabelled(self, other: "Samples") -> "Samples":
+        """These units, and then the other's with their labels taken away."""
+        return _joined(self, dataclasses.replace(other, rul=np.zeros_like(other.rul)))
+
+    def digest(self) -> str:
+        """A SHA-256 of the contents."""
+        return _digest(self.units.tolist(), self.lengths, self.inputs, self.rul)
+
+    def default_cap(self) -> float:
+        """None: the labels stay as they are."""
+        return math.inf
+
+
+Records = TypeVar("Records", Fleet, Samples)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset(Generic[Records]):
     """Training units, test units if there are any, and where they came from."""
 
     name: str
-    train: Fleet
-    test: Fleet | None = None
+    train: Records
+    test: Records | None = None
     cap: float | None = None
     """The customary cap on RUL, if the data has one."""
     time_unit: str = "cycles"
@@ -94,14 +192,5 @@ class Dataset:
     """For ``run.json``: file hashes, and what it takes to read the data again."""
 
     def default_cap(self) -> float:
-        """Somewhat under the shortest lives, since wear cannot be seen earlier than that.
-
-        It is a round number of sampling steps, so that it stays put as a fleet's records grow.
-        """
-        if self.cap:
-            return self.cap
-        lives, steps = self.train.life[~self.train.censored], np.diff(self.train.age)
-        step = np.median(steps[steps > 0])
-        rows = max(0.83 * np.quantile(lives, 0.05), 0.5 * np.median(lives)) / step
-        decade, place = divmod(round(10 * np.log10(rows)), 10)
-        return float(step * _ROUND_NUMBERS[place] * 10.0**decade)
+        """The customary cap, or else one that suits the lifetimes."""
+        return self.cap or self.train.default_cap()

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from rul_jax.data.features import Scaler, standardise
 from rul_jax.data.fleet import Fleet
+from rul_jax.data.scaling import Scaler, standardise
+
+PerUnit = Bool[np.ndarray, " units"]
 
 
 class Envelope(NamedTuple):
@@ -22,47 +24,64 @@ class Envelope(NamedTuple):
     """The highest clock at a first row; infinite unless all units start near one value."""
 
 
-def _span(values: np.ndarray, units: int) -> np.ndarray:
-    """A range with slack: fresh units stray past old extremes, the more so if those were few."""
+def fit_envelope(scaler: Scaler, fleet: Fleet) -> Envelope:
+    """Measure the training fleet."""
+    sensors = standardise(scaler, fleet.readings)
+    units = len(fleet.units)
+    start_alike = np.ptp(fleet.start) < np.median(fleet.life) / 4
+    return Envelope(
+        readings=_range_with_slack(sensors, units),
+        start=_range_with_slack(_first_channels(scaler, fleet, sensors), units),
+        spacing=fleet.age[fleet.last].sum() / np.maximum(np.isfinite(sensors).sum(0), 1),
+        latest_start=np.array(fleet.start.max() if start_alike else np.inf, float),
+    )
+
+
+def doubts(
+    envelope: Envelope, scaler: Scaler, fleet: Fleet, time_scale: float, *, needs_history: bool
+) -> list[str]:
+    """Per unit, why its prediction cannot be relied on; "" if there is no such reason."""
+    sensors = standardise(scaler, fleet.readings)
+    in_use = scaler.gain.max(0) > 0
+    usual = _usual_range(scaler)
+    found: dict[str, PerUnit] = {}
+    for i, name in enumerate(fleet.columns):
+        if not in_use[i]:  # it standardises to 0, so hold it against the known conditions
+            found[f"{name} out of range"] = _strays(fleet, fleet.readings[:, i], *usual[:, i])
+            continue
+        patience = max(time_scale / 10, 3 * envelope.spacing[i])
+        found[f"{name} out of range"] = _strays(fleet, sensors[:, i], *envelope.readings[:, i])
+        found[f"{name} not read lately"] = _silence(fleet, sensors[:, i]) > patience
+    if needs_history:
+        start = _first_channels(scaler, fleet, sensors)
+        starts_worn = ((start < envelope.start[0]) | (start > envelope.start[1])).any(1)
+        starts_late = fleet.start > envelope.latest_start + time_scale / 10
+        found["early history missing"] = starts_late | starts_worn
+    reasons = np.array(list(found))
+    return ["; ".join(reasons[applies]) for applies in np.transpose(list(found.values()))]
+
+
+def _range_with_slack(values: np.ndarray, units: int) -> np.ndarray:
+    """Fresh units stray past old extremes, the more so if those came from few units."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     slack = (high - low) * max(0.25, 4 / units) + 1e-3
     return np.stack([low - slack, high + slack])
 
 
-def _starts(scaler: Scaler, fleet: Fleet, sensors: np.ndarray) -> np.ndarray:
+def _usual_range(scaler: Scaler) -> Float[np.ndarray, "2 columns"]:
+    reach = 6 * scaler.spread + 0.05 * np.ptp(scaler.mean, axis=0) + 0.01 * abs(scaler.mean).max(0)
+    return np.stack([scaler.mean.min(0) - reach, scaler.mean.max(0) + reach])
+
+
+def _first_channels(scaler: Scaler, fleet: Fleet, sensors: np.ndarray) -> np.ndarray:
     return np.nan_to_num(sensors[fleet.first]) @ scaler.projection
 
 
-def fit_envelope(scaler: Scaler, fleet: Fleet) -> Envelope:
-    """Measure the training fleet."""
-    sensors, units = standardise(scaler, fleet.readings), len(fleet.units)
-    spacing = fleet.age[fleet.last].sum() / np.maximum(np.isfinite(sensors).sum(0), 1)
-    latest = fleet.start.max() if np.ptp(fleet.start) < np.median(fleet.life) / 4 else np.inf
-    starts = _starts(scaler, fleet, sensors)
-    return Envelope(_span(sensors, units), _span(starts, units), spacing, np.array(latest, float))
+def _strays(fleet: Fleet, values: np.ndarray, low: float, high: float) -> PerUnit:
+    return np.logical_or.reduceat((values < low) | (values > high), fleet.first)
 
 
-def doubts(envelope: Envelope, scaler: Scaler, fleet: Fleet, kind: str, cap: float) -> list[str]:
-    """Per unit, why its prediction cannot be relied on; "" if there is no such reason."""
-    sensors, live = standardise(scaler, fleet.readings), (scaler.gain > 0).max(0)
-    # Settings and dead sensors standardise to 0, so hold them against the known conditions.
-    reach = 6 * scaler.spread + 0.05 * np.ptp(scaler.mean, axis=0) + 0.01 * abs(scaler.mean).max(0)
-    known = np.stack([scaler.mean.min(0) - reach, scaler.mean.max(0) + reach])
-    found: dict[str, np.ndarray] = {}
-    for i, name in enumerate(fleet.columns):
-        values, (low, high) = (sensors, envelope.readings) if live[i] else (fleet.readings, known)
-        outside = (values[:, i] < low[i]) | (values[:, i] > high[i])
-        found[f"{name} out of range"] = np.logical_or.reduceat(outside, fleet.first)
-        read_at = np.maximum.reduceat(
-            np.where(np.isnan(values[:, i]), -np.inf, fleet.age), fleet.first
-        )
-        silence = fleet.age[fleet.last] - read_at
-        found[f"{name} not read lately"] = live[i] & (
-            silence > max(cap / 10, 3 * envelope.spacing[i])
-        )
-    if kind == "history":
-        start, (low, high) = _starts(scaler, fleet, sensors), envelope.start
-        late = fleet.start > envelope.latest_start + cap / 10
-        found["early history missing"] = late | ((start < low) | (start > high)).any(1)
-    reasons = np.array([*found])
-    return ["; ".join(reasons[unit]) for unit in np.transpose([*found.values()])]
+def _silence(fleet: Fleet, values: np.ndarray) -> Float[np.ndarray, " units"]:
+    """The time since each unit's last reading."""
+    read_at = np.where(np.isnan(values), -np.inf, fleet.age)
+    return fleet.age[fleet.last] - np.maximum.reduceat(read_at, fleet.first)

@@ -8,25 +8,74 @@ from typing import TypeAlias
 import pandas as pd
 
 from rul_jax.data.cmapss import load_cmapss
-from rul_jax.data.files import Table
-from rul_jax.data.fleet import Dataset
+from rul_jax.data.fleet import Dataset, Fleet
 from rul_jax.data.simulator import simulate
-from rul_jax.data.tables import load_table
-from rul_jax.errors import require
+from rul_jax.data.tables import Table, load_table
+from rul_jax.errors import InputError, require
 from rul_jax.settings import Columns
 
 Data: TypeAlias = Dataset | Table | None
 
 
-def load(data: Data = None, columns: Columns | None = None, test: Table | None = None) -> Dataset:
-    """``FD001`` to ``FD004``, a table's path, a pandas frame, or ``None`` for a simulated fleet."""
+def load(data: Data = None, columns: Columns | None = None, test: Data = None) -> Dataset:
+    """``FD001`` to ``FD004``, a table's path, a pandas frame, or ``None`` for a simulated fleet.
+
+    ``test`` replaces the test units, with those of a table, another subset or a `Dataset`.
+    """
     columns = columns or Columns()
+    test_table = _as_table(test)
+    table = _as_table(data)
+    if table is not None:
+        dataset = _from_table(table, columns, test_table)
+    else:
+        only_tables = "column options and a table of test units apply to tables only"
+        require(test_table is None and columns == Columns(), only_tables)
+        dataset = _ready_made(data)
+    if test is None or test_table is not None:
+        return dataset
+    return _tested_on(dataset, _ready_made(test))
+
+
+def _as_table(data: Data) -> Table | None:
     is_subset = isinstance(data, str) and re.fullmatch(r"(?i)FD\d+", data)
-    if isinstance(data, str | Path | pd.DataFrame) and not is_subset:
-        dataset = load_table(data, columns, test)
-        path = {} if isinstance(data, pd.DataFrame) else {"source": str(Path(data).resolve())}
-        return dataclasses.replace(dataset, origin=dataset.origin | path)
-    require(test is None and columns == Columns(), "column options and --test apply to tables only")
+    return data if isinstance(data, str | Path | pd.DataFrame) and not is_subset else None
+
+
+def _from_table(table: Table, columns: Columns, test: Table | None) -> Dataset:
+    dataset = load_table(table, columns, test)
+    if isinstance(table, pd.DataFrame):
+        return dataset
+    source = {"source": str(Path(table).resolve())}
+    return dataclasses.replace(dataset, origin=dataset.origin | source)
+
+
+def _ready_made(data: Data) -> Dataset:
     if data is None:
         return dataclasses.replace(simulate(), origin={"source": None})
-    return data if isinstance(data, Dataset) else load_cmapss(str(data))
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, str):
+        return load_cmapss(data)
+    raise InputError(
+        f"cannot use a {type(data).__name__} as data; give a subset's name, a table or a Dataset, "
+        "which rul_jax.data.from_arrays makes from arrays"
+    )
+
+
+def _tested_on(data: Dataset, other: Dataset) -> Dataset:
+    require(other.test is not None, f"{other.name} has no test units")
+    require(
+        _row_layout(data) == _row_layout(other),
+        f"{other.name} cannot test a model of {data.name}: their columns differ",
+    )
+    return dataclasses.replace(
+        data,
+        name=f"{data.name}, tested on {other.name}",
+        test=other.test,
+        notes=data.notes + other.notes,
+        origin=data.origin | {"test": other.origin},
+    )
+
+
+def _row_layout(data: Dataset) -> tuple:
+    return data.train.columns if isinstance(data.train, Fleet) else data.train.inputs.shape[1:]

@@ -4,11 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax
 import flax.linen as nn
 import jax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from rul_jax.errors import require
+from rul_jax.errors import InputError, require
+from rul_jax.models.convolution import conv_by_products
 
 
 class Backbone(NamedTuple):
@@ -24,6 +26,8 @@ def as_backbone(model: Any) -> Backbone:
     """Adapt a Linen module, or a function ``(input_width, rngs) -> nnx.Module``."""
     if isinstance(model, Backbone):
         return model
+    if inspect.isclass(model) and issubclass(model, nn.Module):
+        model = model()
     if isinstance(model, nn.Module):
         return _from_linen(model)
     require(
@@ -36,7 +40,15 @@ def as_backbone(model: Any) -> Backbone:
 def _mode(module: Any, train: bool) -> dict[str, Any]:
     """Whichever of the customary mode arguments the module takes."""
     modes = {"train": train, "training": train, "deterministic": not train}
-    return {k: v for k, v in modes.items() if k in inspect.signature(module.__call__).parameters}
+    taken = inspect.signature(module.__call__).parameters
+    return {name: value for name, value in modes.items() if name in taken}
+
+
+def _speed_up(conv: Any) -> None:
+    """Give a stock convolution layer our products on CPU. One with a function of its own stays."""
+    is_stock = conv.conv_general_dilated in (None, jax.lax.conv_general_dilated)
+    if is_stock and jax.default_backend() == "cpu":
+        object.__setattr__(conv, "conv_general_dilated", conv_by_products)
 
 
 def _from_linen(module: nn.Module) -> Backbone:
@@ -44,20 +56,39 @@ def _from_linen(module: nn.Module) -> Backbone:
         state = dict(module.init(key, x, **_mode(module, False)))
         return state.pop("params", {}), state
 
+    def intercept(method: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
+        if isinstance(context.module, nn.Conv):  # a copy that Flax made for this call
+            _speed_up(context.module)
+        return method(*args, **kwargs)
+
     def apply(params: PyTree, state: PyTree, x: Array, key: PRNGKeyArray | None) -> Any:
+        variables = {"params": params, **state}
         rngs = {} if key is None else {"dropout": key}
         mode = _mode(module, key is not None)
-        return module.apply({"params": params, **state}, x, rngs=rngs, mutable=list(state), **mode)
+        with nn.intercept_methods(intercept):
+            return module.apply(variables, x, rngs=rngs, mutable=list(state), **mode)
 
     return Backbone(init, apply)
 
 
-def _from_nnx(build: Callable) -> Backbone:
-    from flax import nnx  # only users of NNX depend on it
+def _import_nnx() -> Any:
+    """Only users of NNX depend on it, for it breaks on some pairs of JAX and Flax."""
+    try:
+        from flax import nnx
+    except (ImportError, AttributeError, TypeError) as error:
+        raise InputError(
+            f"flax.nnx does not import with jax {jax.__version__} and flax {flax.__version__}; "
+            "install rul-jax with its [nnx] extra, or use a Linen module"
+        ) from error
+    return nnx
 
-    def split(module: nnx.Module) -> tuple[PyTree, PyTree]:
-        states = nnx.state(module, nnx.Param, nnx.Not(nnx.RngState), ...)
-        return nnx.to_pure_dict(states[0]), nnx.to_pure_dict(states[1])
+
+def _from_nnx(build: Callable) -> Backbone:
+    nnx = _import_nnx()
+
+    def split(module: Any) -> tuple[PyTree, PyTree]:
+        params, state, _ = nnx.state(module, nnx.Param, nnx.Not(nnx.RngState), ...)
+        return nnx.to_pure_dict(params), nnx.to_pure_dict(state)
 
     def init(key: PRNGKeyArray, x: Array) -> tuple[PyTree, PyTree]:
         return split(build(x.shape[-1], rngs=nnx.Rngs(key)))
@@ -66,7 +97,14 @@ def _from_nnx(build: Callable) -> Backbone:
         # Building afresh gives dropout this step's key; XLA prunes the unused initial weights.
         module = build(x.shape[-1], rngs=nnx.Rngs(jax.random.key(0) if key is None else key))
         nnx.update(module, params, state)
-        module.eval() if key is None else module.train()
-        return module(x, **_mode(module, key is not None)), split(module)[1]
+        for _, part in nnx.iter_graph(module):
+            if isinstance(part, nnx.Conv):
+                _speed_up(part)
+        if key is None:
+            module.eval()
+        else:
+            module.train()
+        outputs = module(x, **_mode(module, key is not None))
+        return outputs, split(module)[1]
 
     return Backbone(init, apply)

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from rul_jax.models.convolution import slide, slide_by_xla
+
 lecun = nn.initializers.lecun_normal(in_axis=-1, out_axis=-2)
 
 
@@ -40,61 +42,8 @@ class ConvRelu(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "time inputs batch"]) -> Float[Array, "_ width batch"]:
         kernel, bias = _affine(self, self.width, self.size * x.shape[1])
-        # Inside a scan on CPU, XLA's own convolution is some twenty times slower.
-        conv = conv_by_slices if jax.default_backend() == "cpu" else conv_by_xla
-        return conv(x, kernel, bias)
-
-
-def conv_by_xla(x: Array, kernel: Array, bias: Array) -> Array:
-    """`ConvRelu` as one `lax` convolution."""
-    kernel = kernel.reshape(len(kernel), -1, x.shape[1])
-    layout = ("HCN", "OHI", "HCN")
-    return nn.relu(lax.conv_general_dilated(x, kernel, (1,), "VALID", None, None, layout) + bias)
-
-
-def _patch(x: Array, start: Array | int, size: int) -> Array:
-    """``size`` consecutive times as one matrix, which in this layout is one run of memory."""
-    return lax.dynamic_slice_in_dim(x, start, size).reshape(-1, x.shape[-1])
-
-
-@jax.custom_vjp
-def conv_by_slices(x: Array, kernel: Array, bias: Array) -> Array:
-    """`ConvRelu` as one cache-sized product per time.
-
-    Autodiff would store every patch and scatter its gradient; the backward pass here does neither.
-    """
-    size = kernel.shape[1] // x.shape[1]
-    times = jnp.arange(len(x) - size + 1)
-    return lax.map(lambda t: nn.relu(kernel @ _patch(x, t, size) + bias), times)
-
-
-def _conv_forward(x: Array, kernel: Array, bias: Array) -> tuple[Array, tuple[Array, ...]]:
-    y = conv_by_slices.fun(x, kernel, bias)
-    return y, (x, kernel, y)
-
-
-def _conv_backward(saved: tuple[Array, ...], dy: Array) -> tuple[Array, Array, Array]:
-    x, kernel, y = saved
-    size, (_, channels, batch) = len(x) - len(y) + 1, x.shape
-    dy = jnp.where(y > 0, dy, 0)
-    transposed = lax.optimization_barrier(kernel.T)  # once, rather than within every product
-
-    def accumulate(t: Array, total: Array) -> Array:
-        return total + (_patch(x, t, size) @ dy[t].T).ravel()  # flat, or XLA transposes each sum
-
-    def overlap_add(pending: Array, dy: Array) -> tuple[Array, Array]:
-        # A patch's first time is now complete; the others wait for the patches still to come.
-        patch = transposed @ dy
-        rest = [patch[channels:-channels] + pending[channels:], patch[-channels:]]
-        return jnp.concatenate(rest), patch[:channels] + pending[:channels]
-
-    d_kernel = lax.fori_loop(0, len(y), accumulate, jnp.zeros(kernel.size, kernel.dtype))
-    pending, complete = lax.scan(overlap_add, jnp.zeros_like(_patch(x, 0, size - 1)), dy)
-    dx = jnp.concatenate([complete, pending.reshape(-1, channels, batch)])
-    return dx, d_kernel.reshape(-1, len(kernel)).T, dy.sum((0, 2))[:, None]
-
-
-conv_by_slices.defvjp(_conv_forward, _conv_backward)
+        convolve = slide if jax.default_backend() == "cpu" else slide_by_xla
+        return convolve(x, kernel, bias, True)
 
 
 def sigmoid(x: Array) -> Array:

@@ -1,7 +1,7 @@
 """The shipped backbones. All take and return batch-first arrays, like any Flax module."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -19,10 +19,11 @@ class MLP(nn.Module):
 
     hidden: Sequence[int] = (64, 32)
     dropout: float = 0.0
+    reads_sequences: ClassVar[bool] = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch ..."], train: bool = False) -> Features:
-        x = x.reshape(len(x), -1).T
+        x = x.reshape(x.shape[0], -1).T
         for width in self.hidden:
             x = Dense(width)(x)
             x = nn.Dropout(self.dropout, deterministic=not train)(cubic_swish(x))
@@ -34,6 +35,7 @@ class CNN(nn.Module):
 
     hidden: Sequence[int] = (32, 32, 32)
     dropout: float = 0.0
+    reads_sequences: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, x: Windows, train: bool = False) -> Features:
@@ -51,6 +53,7 @@ class LSTM(nn.Module):
 
     hidden: Sequence[int] = (32,)
     dropout: float = 0.0
+    reads_sequences: ClassVar[bool] = True
     layer = LSTMLayer  # type: type[LSTMLayer | GRULayer]
 
     @nn.compact
@@ -77,6 +80,7 @@ class Attention(nn.Module):
     hidden: Sequence[int] = (32, 64)
     dropout: float = 0.0
     heads: int = 2
+    reads_sequences: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, x: Windows, train: bool = False) -> Features:

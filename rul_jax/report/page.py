@@ -12,11 +12,15 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from rul_jax.report import figures, summary, tables
-from rul_jax.study import diagnostics, setup
-from rul_jax.study.run import Run
+from rul_jax.run.folder import open_run
+from rul_jax.run.own import to_json
+from rul_jax.run.run import Run
+from rul_jax.study import diagnostics
 from rul_jax.study.sensitivity import Sensitivity, study_scoring
+from rul_jax.sweep.checkpoint import write_atomically
 
 _UNITS_SHOWN = 4
+_BINS = 41
 
 
 def export(
@@ -45,46 +49,51 @@ def sensitivity_tables(found: Sensitivity) -> dict[str, pd.DataFrame]:
     return {name: table for name, table in named.items() if table is not None and len(table)}
 
 
-def write_report(run: Run, folder: str | Path, suffix: str = "svg") -> Path:
+def write_report(run: Run | str | Path, folder: str | Path, suffix: str = "svg") -> Path:
     """Write ``report.html``, with its figures as ``svg``, ``pdf`` or ``png``, and its tables."""
-    folder, row, found = Path(folder), run.picks["score"], study_scoring(run)
-    drawn = {
-        draw.__name__: draw(run) for draw in (figures.frontier, figures.grid, figures.training)
-    }
-    drawn |= figures.sensitivity_figures(found)
-    tabled = {
-        "picks": tables.picks(run),
-        "health": tables.health(run),
-        "worst-units": (worst := diagnostics.worst_units(run, row)),
-        "life-stages": diagnostics.life_stages(run, row),
-        "trajectories": diagnostics.trajectory_metrics(run, run.picks | run.baselines),
-        **sensitivity_tables(found),
-    }
+    run, folder = open_run(run), Path(folder)
+    drawn = {"training": figures.training(run)}
+    tabled = {"picks" if run.is_validated else "seeds": tables.headline(run)}
+    if run.is_validated:
+        found = study_scoring(run)
+        drawn |= {"frontier": figures.frontier(run), "grid": figures.grid(run)}
+        drawn |= figures.sensitivity_figures(found)
+        tabled |= _diagnostic_tables(run) | sensitivity_tables(found)
     tabled = {name: table for name, table in tabled.items() if len(table)}
     images = export(folder, drawn, tabled, suffix)
     if suffix != "svg":
         images = export(folder, drawn, {}, "svg")
-    record = {"settings": setup.to_json(run.settings)}
-    record |= {key: run.info[key] for key in ("data", "versions", "device", "members", "steps")}
-    return _write(
-        folder / "report.html",
-        "run.html",
-        images,
-        tabled,
-        title=f"{run.info['data']['name']}: RMSE against the NASA score",
-        run=run,
-        summary=summary,
-        record=json.dumps(record, indent=1, ensure_ascii=False),
-        points=_points(run, worst.index[:_UNITS_SHOWN].to_numpy()),
-    )
+
+    facts = {key: run.info[key] for key in ("data", "versions", "device", "members", "steps")}
+    x, y = map(tables.title, run.scoring.axes)
+    context = {
+        "title": f"{run.data.name}: {x} against {y}",
+        "run": run,
+        "record": json.dumps(
+            {"settings": to_json(run.settings), **facts}, indent=1, ensure_ascii=False
+        ),
+        "points": _points(run, tabled["worst-units"].index[:_UNITS_SHOWN])
+        if run.is_validated
+        else None,
+    }
+    return _write(folder / "report.html", "run.html", images, tabled, **context)
 
 
-def write_comparison(runs: Mapping[str, Run], path: str | Path) -> Path:
+def _diagnostic_tables(run: Run) -> dict[str, pd.DataFrame]:
+    return {
+        "health": tables.health(run),
+        "worst-units": diagnostics.worst_units(run, run.row()),
+        "life-stages": diagnostics.life_stages(run, run.row()),
+        "trajectories": diagnostics.trajectory_metrics(run, run.picks | run.baselines),
+    }
+
+
+def write_comparison(runs: Mapping[str, Run | str | Path], path: str | Path) -> Path:
     """Write a page that sets several runs side by side."""
-    images = {"frontiers": figures.render(figures.frontiers(runs), "svg")}
-    tabled = {name: tables.picks(run) for name, run in runs.items()}
-    context = {"title": "Runs compared", "runs": runs, "summary": summary}
-    return _write(Path(path), "comparison.html", images, tabled, **context)
+    opened = {name: open_run(run) for name, run in runs.items()}
+    images = {"frontiers": figures.render(figures.frontiers(opened), "svg")}
+    tabled = {name: tables.picks(run) for name, run in opened.items()}
+    return _write(Path(path), "comparison.html", images, tabled, title="Runs compared", runs=opened)
 
 
 def _write(
@@ -98,34 +107,37 @@ def _write(
     page = environment.get_template(template).render(
         figures={k: Markup(svg[svg.index(b"<svg") :].decode()) for k, svg in images.items()},
         tables={name: Markup(tables.to_html(table)) for name, table in tabled.items()},
+        summary=summary,
         **context,
     )
-    path.write_text(page, encoding="utf-8")
+    write_atomically(path, page.encode())
     return path
 
 
-def _points(run: Run, units: np.ndarray) -> dict[str, Any]:
+def _points(run: Run, units: pd.Index) -> dict[str, Any]:
     """What the page shows on a click: per row, an error histogram and a few trajectories."""
-    # Thin the trajectories of a very large grid, to keep the page small.
-    every = max(len(run.sound) // 1500, 1)
-    edges = np.linspace(-0.4, 0.4, 42) * run.cap
+    every = max(len(run.sound) // 1500, 1)  # a very large grid's trajectories are thinned
+    reach, targets = 0.4 * run.span, run.val_targets
 
-    def describe(row: int) -> dict[str, Any]:
-        predictions, point = run.arrays["val_predictions"][row], run.table.loc[row]
-        errors = np.clip(predictions - run.val_targets.astype(float), edges[0], edges[-1])
-        paths = predictions[:, units, ::every].mean(0) / run.cap
+    def describe(row: int, figures: dict[str, float]) -> dict[str, Any]:
+        predictions = run.members.validation[row]
+        bins = ((predictions - targets) / reach + 1) / 2 * _BINS
+        counts = np.bincount(bins.clip(0, _BINS - 1).astype(int).ravel(), minlength=_BINS)
+        paths = predictions[:, units, ::every].mean(0) / run.span
+        axes = [f"{tables.title(a)} {tables.number(figures[f'val_{a}'])}" for a in run.scoring.axes]
         return {
-            "label": f"{run.describe(row)}: RMSE {tables.number(point.val_rmse)}, mean score "
-            f"{tables.number(point.val_score)}, {point.val_late:.0%} late",
-            "counts": np.histogram(errors, edges)[0].tolist(),
+            "label": f"{run.describe(row)}: {', '.join(axes)}, {figures['val_late']:.0%} late",
+            "counts": counts.tolist(),
             "permille": np.rint(1000 * paths).astype(int).tolist(),
         }
 
     return {
-        "rows": {row: describe(row) for row in run.sound.index},
-        "first": run.picks["score"],
-        "cap": run.cap,
-        "reach": edges[-1],
-        "units": [run.info["val_units"][unit] for unit in units],
-        "rul": run.arrays["val_rul"][units, ::every].tolist(),
+        "rows": {
+            row: describe(row, figures) for row, figures in run.sound.to_dict("index").items()
+        },
+        "first": run.row(),
+        "cap": run.span,
+        "reach": reach,
+        "units": [run.units.validation[unit] for unit in units],
+        "rul": run.truth.validation[units, ::every].tolist(),
     }

@@ -1,55 +1,70 @@
 """A run's answer in plain words."""
 
+import math
+from pathlib import Path
+
 import numpy as np
 
 from rul_jax import analysis
 from rul_jax.data import Dataset
-from rul_jax.data.features import MEMORIES
+from rul_jax.errors import name_of
 from rul_jax.report import tables
 from rul_jax.report.tables import number
-from rul_jax.settings import Settings
-from rul_jax.study.run import FEW_FAILURES, Run
+from rul_jax.run.design import Design
+from rul_jax.run.folder import open_run
+from rul_jax.run.run import FEW_FAILURES, NO_VALIDATION, Run
+
+_ROWS_SHOWN = 20
 
 
-def reading(data: Dataset, settings: Settings) -> str:
+def reading(data: Dataset, design: Design) -> str:
     """What was read, and what was chosen from it."""
+    scoring = design.scoring
     test = f", and {len(data.test.units):,} test units" if data.test else ""
-    return "\n".join(
-        [
-            f"{data.name}: {len(data.train.units):,} units in {len(data.train.age):,} rows{test}.",
-            *data.notes,
-            f"RUL cap {settings.cap:.4g} {data.time_unit}; score scales {settings.early_scale:.4g} "
-            f"early and {settings.late_scale:.4g} late; {_features(settings)}.",
-        ]
+    cap = f"RUL cap {scoring.cap:.4g} {data.time_unit}" if math.isfinite(scoring.cap) else "No cap"
+    inputs = (
+        f"features: {name_of(design.settings.features)}" if design.features else "arrays as given"
     )
+    if design.recipe.window:
+        inputs += f", {design.recipe.window} rows at a time"
+    lines = [
+        f"{data.name}: {len(data.train.units):,} units in {data.train.size:,} rows{test}.",
+        *data.notes,
+        f"{cap}; score scales {scoring.early_scale:.4g} early and {scoring.late_scale:.4g} late; "
+        f"{inputs}.",
+    ]
+    return "\n".join(lines)
 
 
-def _features(settings: Settings) -> str:
-    if settings.features == "window":
-        return f"windows of {settings.window} rows"
-    scales = [f"{share * (settings.cap or 0):.3g}" for share in MEMORIES[:-1]]
-    return f"history over {', '.join(scales)}"
+def labels(run: Run) -> str:
+    """Whether the labels are capped, in a few words."""
+    return f"labels capped at {run.cap:.4g}" if math.isfinite(run.cap) else "uncapped labels"
 
 
 def recommendation(run: Run) -> str:
     """Which constants to use, and what they gain and cost against MSE."""
-    row, mse = run.picks["score"], run.baselines["MSE"]
-    objective = run.settings.objective
+    row, objective = run.row(), run.settings.objective
     baseline = "plain MSE" if objective == "single" else f"{objective} with MSE"
-    if row == mse:
-        return f"No grid point has a lower validation score than {baseline}."
-    ours, theirs = run.table.loc[row], run.table.loc[mse]
+    if row == run.mse_row:
+        return f"No grid point has a lower validation {run.lead} than {baseline}."
+    ours, theirs = run.table.loc[row], run.table.loc[run.mse_row]
+
+    def change(axis: str) -> str:
+        new, old = ours[f"val_{axis}"], theirs[f"val_{axis}"]
+        return f"{(new - old) / abs(old):+.1%}" if old else f"{new:+.3g}"
+
+    (other,) = set(run.scoring.axes) - {run.lead}
     return (
-        f"For the lowest score, use {run.describe(row)}. Against {baseline} on validation, the "
-        f"mean score changes by {ours.val_score / theirs.val_score - 1:+.1%} and RMSE by "
-        f"{ours.val_rmse / theirs.val_rmse - 1:+.1%}, and {ours.val_late:.0%} of predictions are "
-        f"late instead of {theirs.val_late:.0%}."
+        f"For the lowest {run.lead}, use {run.describe(row)}. Against {baseline} on validation, "
+        f"{tables.title(run.lead)} changes by {change(run.lead)} and {tables.title(other)} by "
+        f"{change(other)}, and {ours.val_late:.0%} of predictions are late instead of "
+        f"{theirs.val_late:.0%}."
     )
 
 
 def verdict(run: Run) -> str:
-    """Whether the pick beats subtracting a constant from the MSE model."""
-    failures = len(run.val_targets)
+    """Whether the best point's score beats that of the MSE model less a constant."""
+    failures = len(run.units.validation)
     if failures < FEW_FAILURES:
         return (
             f"With only {failures} failures in {run.settings.folds} folds, little can be "
@@ -57,12 +72,16 @@ def verdict(run: Run) -> str:
         )
     if run.gain is None:
         return "There is no trained candidate and shift baseline to compare."
-    shift = run.table.loc[run.baselines["shift"]]
+    shift = run.table.loc[run.shifts.val_score.idxmin()]
     gain, low, high = np.array(run.gain) / shift.val_score
+    ours = "the pick" if run.lead == "score" else "the point with the lowest NASA score"
     baseline = f"the MSE model shifted by {shift['shift']:+.3g}"
-    claim = f"The data cannot tell the pick from {baseline}"
-    if low > 0 or high < 0:
-        claim = f"The pick {'beats' if low > 0 else 'loses to'} {baseline}"
+    if low > 0:
+        claim = f"T{ours[1:]} beats {baseline}"
+    elif high < 0:
+        claim = f"T{ours[1:]} loses to {baseline}"
+    else:
+        claim = f"The data cannot tell {ours} from {baseline}"
     seeds = "units, with one seed" if run.settings.seeds == 1 else "units and seeds"
     return (
         f"{claim}. Allowing for the choice among many points, its gain in score is {gain:+.1%} "
@@ -74,17 +93,30 @@ def caveats(run: Run) -> list[str]:
     """Flagged points and unmet limits."""
     flagged = run.results.status[run.results.status != "ok"].value_counts()
     lines = [f"{count} points are off the frontier as {why}." for why, count in flagged.items()]
-    if run.settings.max_late is not None and "limit" not in run.picks:
+    if run.is_validated and run.settings.max_late is not None and "limit" not in run.picks:
         lines.append(f"No point has at most {run.settings.max_late:.0%} late; widen the grid.")
     return lines
 
 
+def conclusions(run: Run) -> list[str]:
+    """The run's answer, a sentence or two at a time."""
+    first = [recommendation(run), verdict(run)] if run.is_validated else [NO_VALIDATION]
+    return first + caveats(run)
+
+
 def legend(run: Run) -> str:
-    """How to read the table of picks."""
-    test = "test is the ensemble's summed score." if run.info["test_units"] else "no test data."
+    """How to read the `tables.headline`."""
+    if not run.is_validated:
+        return (
+            f"Cells are single models' mean and standard deviation over {run.settings.seeds} "
+            f"seeds, on the test units with {labels(run)}. The score is a sum."
+        )
+    tested = "the ensemble's summed score" if run.scoring.ensemble else "single models' mean sum"
+    test = f"test is {tested}" if run.units.test else "there is no test data"
+    capped = f"{labels(run)} or not" if math.isfinite(run.cap) else labels(run)
     return (
-        f"Cells are RMSE / score, with labels capped at {run.cap:.4g} or not. Val is the "
-        f"out-of-fold mean score; {test}"
+        f"Cells are RMSE / score, with {capped}. Val is single models' out-of-fold mean score; "
+        f"{test}."
     )
 
 
@@ -94,28 +126,41 @@ def volumes(run: Run) -> str:
     return f"Validation hypervolume up to ({', '.join(map(number, run.reference))}): {each}."
 
 
-def summarise(run: Run) -> str:
+def summarise(run: Run | str | Path) -> str:
     """The picks beside the baselines, and the answer."""
-    shown = [tables.to_text(t) + "\n" for t in (tables.picks(run), tables.health(run)) if len(t)]
-    return "\n".join([*shown, legend(run), "", recommendation(run), verdict(run), *caveats(run)])
+    run = open_run(run)
+    headline, health = tables.headline(run), tables.health(run)
+    paragraphs = []
+    if len(headline):
+        paragraphs.append(tables.to_text(headline.head(_ROWS_SHOWN)))
+        if len(headline) > _ROWS_SHOWN:
+            paragraphs.append(f"These are the first {_ROWS_SHOWN} of {len(headline)} points.")
+        if len(health):
+            paragraphs.append(tables.to_text(health))
+        paragraphs.append(legend(run))
+    return "\n\n".join([*paragraphs, "\n".join(conclusions(run))])
 
 
 def comparison(runs: dict[str, Run]) -> list[str]:
-    """Each run's ``score`` pick against the first run's, where they share validation labels."""
+    """Each run's best score against the first run's, where they share validation labels."""
     (first, base), *others = runs.items()
-    lines = []
-    for name, run in others:
-        paired = run.scales == base.scales and np.array_equal(run.val_targets, base.val_targets)
-        if not paired or len(base.val_targets) < FEW_FAILURES:
-            why = "too few failures" if paired else "different units, cap or scales"
-            lines.append(f"{name} and {first} cannot be compared: {why}.")
-            continue
-        seeds = min(run.settings.seeds, base.settings.seeds)
-        scores = (r.by_unit["score"][r.sound.query("candidate").index, :seeds] for r in (run, base))
-        gain = analysis.selected_gain(*scores)
-        claim = "beats" if gain.low > 0 else "loses to" if gain.high < 0 else "cannot be told from"
-        lines.append(
-            f"{name} {claim} {first}: its gain in mean validation score is {number(gain.estimate)} "
-            f"(95% interval {number(gain.low)} to {number(gain.high)})."
-        )
-    return lines
+    return [_against(name, run, first, base) for name, run in others]
+
+
+def _against(name: str, run: Run, first: str, base: Run) -> str:
+    if not (run.is_validated and base.is_validated):
+        return f"{name} and {first} cannot be compared: one has no validation units."
+    if run.scales != base.scales or not np.array_equal(run.val_targets, base.val_targets):
+        return f"{name} and {first} cannot be compared: different units, cap or scales."
+    if len(base.units.validation) < FEW_FAILURES:
+        return f"{name} and {first} cannot be compared: too few failures."
+    seeds = min(run.settings.seeds, base.settings.seeds)
+    ours, theirs = (r.unit_figures.score[r.candidates.index, :seeds] for r in (run, base))
+    gain = analysis.selected_gain(ours, theirs)
+    claim = "cannot be told from"
+    if gain.low > 0 or gain.high < 0:
+        claim = "beats" if gain.low > 0 else "loses to"
+    return (
+        f"{name} {claim} {first}: its gain in mean validation score is {number(gain.estimate)} "
+        f"(95% interval {number(gain.low)} to {number(gain.high)})."
+    )

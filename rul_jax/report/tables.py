@@ -1,11 +1,12 @@
 """Tables for the terminal, Markdown, LaTeX and HTML. Users' text stays text in each."""
 
+import math
 import re
 
 import pandas as pd
 from tabulate import tabulate
 
-from rul_jax.study.run import Run
+from rul_jax.run.run import Run
 
 
 def number(value: float) -> str:
@@ -52,24 +53,58 @@ def to_html(table: pd.DataFrame) -> str:
     return _render(table, "html")
 
 
+def title(metric: str) -> str:
+    """A figure of merit's name within a sentence."""
+    known = {"rmse": "RMSE", "score": "mean score", "mae": "MAE", "late": "share late"}
+    return known.get(metric, metric)
+
+
 def picks(run: Run) -> pd.DataFrame:
-    """The picks and the baselines, with "RMSE / score" in each cell."""
+    """The picks and the baselines, with "RMSE / score" in each cell, and any other axes."""
+    run.require_validation()
     named = run.picks | run.baselines
-    rows = run.table.loc[[*named.values()]]
-    table = {"pick": [*named], "constants": [*map(run.describe, named.values())]}
-    for part in ("val", "test") if run.info["test_units"] else ("val",):
-        for suffix, labels in (("", "capped"), ("_uncapped", "uncapped")):
+    rows = run.table.loc[list(named.values())]
+    table: dict = {"pick": list(named), "constants": [run.describe(row) for row in rows.index]}
+    parts = ["val", "test"] if run.units.test else ["val"]
+    labels = {"": " capped", "_uncapped": " uncapped"} if math.isfinite(run.cap) else {"": ""}
+    for part in parts:
+        for suffix, words in labels.items():
             pairs = rows[[f"{part}_rmse{suffix}", f"{part}_score{suffix}"]].to_numpy()
-            table[f"{part} {labels}"] = [" / ".join(map(number, pair)) for pair in pairs]
+            table[part + words] = [" / ".join(map(number, pair)) for pair in pairs]
+    for metric in _further_metrics(run):
+        table |= {f"{part} {metric}": rows[f"{part}_{metric}"].to_numpy() for part in parts}
     table["val late"] = [f"{share:.0%}" for share in rows.val_late]
     return pd.DataFrame(table)
 
 
+def _further_metrics(run: Run) -> list[str]:
+    named = dict.fromkeys([*run.scoring.axes, *run.scoring.metrics])
+    return [metric for metric in named if metric not in ("rmse", "score")]
+
+
+def seeds(run: Run) -> pd.DataFrame:
+    """Each candidate's single models on the test units, as "mean ± sd" over the seeds."""
+    by_row = run.test_table().groupby("row")
+    rows = run.results.index
+    table: dict = {"row": rows, "constants": [run.describe(row) for row in rows]}
+    for metric in ("rmse", "score", *_further_metrics(run)):
+        if f"test_{metric}" in by_row.obj:
+            figure = by_row[f"test_{metric}"]
+            pairs = zip(figure.mean(), figure.std(), strict=True)
+            table[f"test {metric}"] = [f"{number(mean)} ± {number(sd)}" for mean, sd in pairs]
+    return pd.DataFrame(table)
+
+
+def headline(run: Run) -> pd.DataFrame:
+    """`picks`; or with no validation units, `seeds`; or with no test units either, nothing."""
+    if run.is_validated:
+        return picks(run)
+    return seeds(run) if run.units.test else pd.DataFrame()
+
+
 def health(run: Run) -> pd.DataFrame:
     """Health-state accuracy and macro F1 of the picks; empty for a single task."""
-    columns = run.table.filter(like="_health_").loc[[*run.picks.values()]].dropna(axis=1)
-    return (
-        pd.DataFrame()
-        if columns.empty
-        else columns.set_axis([*run.picks]).reset_index(names="pick")
-    )
+    columns = run.table.filter(like="_health_").loc[list(run.picks.values())].dropna(axis=1)
+    if columns.empty:
+        return pd.DataFrame()
+    return columns.set_axis(list(run.picks)).reset_index(names="pick")

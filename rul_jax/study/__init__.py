@@ -1,1 +1,1 @@
-"""Sweeps and analyses put together: a finished `Run`, and the questions that it can answer."""
+"""The questions that a finished `Run`, or predictions from elsewhere, can answer."""

@@ -7,36 +7,43 @@ import numpy as np
 import pandas as pd
 
 from rul_jax import metrics
-from rul_jax.study.run import Run
-from rul_jax.study.scoring import exact
+from rul_jax._arrays import exact
+from rul_jax.run.run import Run
 
 
 def worst_units(run: Run, row: int, count: int = 10) -> pd.DataFrame:
     """The validation units with the largest share of the score, indexed by their position."""
-    mean = {name: values[row].mean(0) for name, values in run.by_unit.items()}
+    figures = run.unit_figures
+    score = figures.score[row].mean(0)
     table = {
-        "unit": run.info["val_units"],
-        "share of score": mean["score"] / mean["score"].sum(),
-        "rmse": np.sqrt(mean["mse"]),
-        "bias": mean["bias"],
-        "life": run.arrays["val_life"],
+        "unit": run.units.validation,
+        "share of score": score / score.sum(),
+        "rmse": np.sqrt(figures.mse[row].mean(0)),
+        "bias": figures.bias[row].mean(0),
+        "life": run.units.life,
     }
     return pd.DataFrame(table).nlargest(count, "share of score")
 
 
 def life_stages(run: Run, row: int) -> pd.DataFrame:
     """Validation error by true RUL, in fifths of the cap."""
-    predictions = run.arrays["val_predictions"][row]
-    targets = np.broadcast_to(run.val_targets, predictions.shape)
+    run.require_validation()
+    predictions = run.members.validation[row].astype(float)
+    targets = np.broadcast_to(run.val_targets, predictions.shape).ravel()
     with exact():
-        terms = np.asarray(metrics.nasa_terms(predictions.astype(float), targets, **run.scales))
-    d = (predictions - targets).ravel()
-    edges = np.linspace(0, 1, 6) * np.float32(run.cap)
-    names = [*(f"{a:.4g} to {b:.4g}" for a, b in itertools.pairwise(edges)), "at the cap"]
-    stage = pd.Categorical.from_codes(np.digitize(targets.ravel(), edges[1:]), names)
-    columns = {"rmse": d**2, "bias": d, "late": d > 0, "mean score": terms.ravel()}
+        terms = np.asarray(_nasa_terms(predictions.ravel(), targets, **run.scales))
+    d = predictions.ravel() - targets
+
+    edges = np.linspace(0, 1, 6) * np.float32(run.span)
+    names = [f"{low:.4g} to {high:.4g}" for low, high in itertools.pairwise(edges)]
+    names.append("at the cap" if np.isfinite(run.cap) else "the highest")
+    stage = pd.Categorical.from_codes(np.digitize(targets, edges[1:]), names)
+    columns = {"rmse": d**2, "bias": d, "late": d > 0, "mean score": terms}
     means = pd.DataFrame(columns).groupby(stage, observed=True).mean()
     return means.assign(rmse=np.sqrt(means.rmse)).reset_index(names="true RUL")
+
+
+_nasa_terms = jax.jit(metrics.nasa_terms)
 
 
 def trajectory_metrics(run: Run, rows: dict[str, int]) -> pd.DataFrame:
@@ -44,20 +51,22 @@ def trajectory_metrics(run: Run, rows: dict[str, int]) -> pd.DataFrame:
 
     The horizon's band is a tenth of the cap, alpha is 0.2, and lambda is half-way through the cuts.
     """
+    run.require_validation()
+    rul = run.truth.validation
+    # These metrics read time off the true RUL, so keep it uncapped and move the errors over.
+    moved = run.members.validation[list(rows.values())] + (rul - run.val_targets)
+    found = jax.device_get(_along_trajectories(moved, rul, run.span / 10))
+    names = ("prognostic horizon", "alpha-lambda", "relative accuracy", "convergence")
+    means = {name: values.mean((1, 2)) for name, values in zip(names, found, strict=True)}
+    return pd.DataFrame({"model": list(rows), **means})
 
-    def one(predictions: jax.Array, rul: jax.Array) -> dict[str, jax.Array]:
-        # These metrics read time off the true RUL, so keep it uncapped and move the errors over.
-        predictions += rul - jax.numpy.minimum(rul, run.cap)
-        return {
-            "prognostic horizon": metrics.prognostic_horizon(predictions, rul, band=run.cap / 10),
-            "alpha-lambda": metrics.alpha_lambda(predictions, rul),
-            "relative accuracy": metrics.relative_accuracy(predictions, rul),
-            "convergence": metrics.convergence(predictions, rul),
-        }
 
-    each = jax.jit(jax.vmap(jax.vmap(one), (0, None)))
-    found = (
-        each(run.arrays["val_predictions"][row], run.arrays["val_rul"]) for row in rows.values()
-    )
-    means = pd.DataFrame({k: np.asarray(v).mean() for k, v in x.items()} for x in found)
-    return means.set_axis([*rows]).reset_index(names="model")
+@jax.jit
+def _along_trajectories(predictions: jax.Array, rul: jax.Array, band: float) -> list[jax.Array]:
+    def one_unit(predictions: jax.Array, rul: jax.Array) -> list[jax.Array]:
+        others = (metrics.alpha_lambda, metrics.relative_accuracy, metrics.convergence)
+        horizon = metrics.prognostic_horizon(predictions, rul, band=band)
+        return [horizon, *(metric(predictions, rul) for metric in others)]
+
+    one_row = jax.vmap(jax.vmap(one_unit), (0, None))
+    return jax.vmap(one_row, (0, None))(predictions, rul)

@@ -1,7 +1,7 @@
 """Use a finished run on today's fleet: predictions, lower bounds and a replacement policy."""
 
-import dataclasses
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -10,17 +10,15 @@ import pandas as pd
 
 from rul_jax.analysis import decisions
 from rul_jax.data import Fleet
-from rul_jax.data.features import Scaler
-from rul_jax.data.files import Table
-from rul_jax.data.novelty import Envelope, doubts
-from rul_jax.data.tables import read_fleet
+from rul_jax.data.novelty import doubts
+from rul_jax.data.tables import Table, read_fleet
 from rul_jax.errors import require
+from rul_jax.run.design import features_of
+from rul_jax.run.folder import open_run
+from rul_jax.run.run import Run
 from rul_jax.settings import Columns
-from rul_jax.study import routes, setup
-from rul_jax.study.run import Run
-from rul_jax.sweep.engine import answer
-from rul_jax.sweep.problem import make_rows
-from rul_jax.training.fit import initialise
+
+_UNITS_AT_ONCE = 512
 
 
 class Costs(NamedTuple):
@@ -40,75 +38,70 @@ class Decision(NamedTuple):
     """That policy beside fixed-age replacement and perfect foresight, on validation units."""
 
 
-def decide(run: Run, costs: Costs) -> Decision:
+def decide(run: Run | str | Path, costs: Costs) -> Decision:
     """The frontier point and threshold with the lowest cost per unit of time."""
+    run = open_run(run)
+    run.require_validation()
     require(
         0 < costs.replacement <= costs.failure < math.inf,
         "costs must be positive, and a failure must cost at least as much as a replacement",
     )
-    require(
-        0 <= costs.lead_time < run.cap, f"lead time must be from 0 to under the cap, {run.cap:g}"
-    )
-    rul, life = run.arrays["val_rul"], run.arrays["val_life"]
-    rows, thresholds = run.frontier.index, np.linspace(0, run.cap, 100, endpoint=False)
+    within_cap = 0 <= costs.lead_time < run.span
+    require(within_cap, f"lead time must be from 0 to under the cap, {run.span:g}")
+    life, rows = run.units.life, run.frontier.index
+    thresholds = np.linspace(0, run.span, 100, endpoint=False)
     ages = np.linspace(0, life.max() * 1.005, 202)[1:]
+
+    def cheapest(life_left: np.ndarray) -> decisions.Policy:
+        return decisions.cheapest_policy(life_left, life, costs.failure, costs.replacement)
+
+    predictions = run.members.validation[rows].mean(1)
     alarms = [
-        decisions.life_left_at_alarm(run.arrays["val_predictions"][row].mean(0), rul, thresholds)
-        for row in rows
+        decisions.life_left_at_alarm(p, run.truth.validation, thresholds) for p in predictions
     ]
-    options = (
-        np.concatenate(alarms) - costs.lead_time,
-        life - ages[:, None],
-        np.zeros((1, len(life))),
+    by_model = cheapest(np.concatenate(alarms) - costs.lead_time)
+    by_age = cheapest(life - ages[:, None])
+    point, level = divmod(by_model.option, len(thresholds))
+    policies = {
+        f"order when the prediction is at most {thresholds[level]:.4g}": by_model,
+        f"replace at age {ages[by_age.option]:.4g}": by_age,
+        "perfect foresight": cheapest(np.zeros((1, len(life)))),
+    }
+    comparison = pd.DataFrame(
+        [(name, found.cost_rate, found.missed, found.wasted) for name, found in policies.items()],
+        columns=["policy", "cost per unit of time", "missed failures", "mean wasted life"],
     )
-    policies = [decisions.cheapest_policy(left, life, *costs[:2]) for left in options]
-    point, level = divmod(policies[0].option, len(thresholds))
-    names = [
-        f"order when the prediction is at most {thresholds[level]:.4g}",
-        f"replace at age {ages[policies[1].option]:.4g}",
-        "perfect foresight",
-    ]
-    comparison = pd.DataFrame(policies).drop(columns="option")
-    comparison.columns = ["cost per unit of time", "missed failures", "mean wasted life"]
-    comparison.insert(0, "policy", names)
     return Decision(int(rows[point]), float(thresholds[level]), comparison)
 
 
 def predict(
-    run: Run,
+    run: Run | str | Path,
     table: Table | Fleet,
     *,
-    pick: str | int = "score",
+    pick: str | int | None = None,
     level: float = 0.9,
     decision: Decision | None = None,
     columns: Columns | None = None,
 ) -> pd.DataFrame:
     """One row per unit, most urgent first, from each unit's whole history so far."""
+    run = open_run(run)
     require(0 < level < 1, f"level must be between 0 and 1, not {level}")
-    row, data = decision.row if decision else run.row(pick), run.info["data"]
-    sensors = tuple(data["columns"])
-    if not isinstance(table, Fleet):
-        table = read_fleet(table, data.get("layout"), sensors, columns or Columns())
-    require(table.columns == sensors, f"the fleet's columns must be {', '.join(sensors)}")
+    require(run.scalers, "this run was trained on prepared arrays; call run.model() on such arrays")
+    row = decision.row if decision else run.row(pick)
+    model = run.model(row)
+    fleet = table if isinstance(table, Fleet) else _read(run, table, columns or Columns())
 
-    predictions = _predict(run, row, table)
-    # Members of every seed calibrate together; the ensemble tends to err less than they do.
-    calibration = np.hstack(run.arrays["val_predictions"][row])
-    targets = np.tile(run.arrays["val_rul"], run.settings.seeds)
-    cap = run.ceiling(row)
-    margins = decisions.safety_margins(calibration, targets, cap, level)
-    bounds = decisions.lower_bound(predictions, margins, cap).astype(np.float32)
-    envelope = Envelope(*(run.weights[f"envelope/{name}"] for name in Envelope._fields))
-    reasons = np.array(
-        doubts(envelope, _scaler(run, 0), table, str(run.settings.features), run.cap)
-    )
+    inputs, apply = model.inputs(fleet), jax.jit(model.apply)
+    batches = np.split(inputs, range(_UNITS_AT_ONCE, len(inputs), _UNITS_AT_ONCE))
+    predictions = np.concatenate([apply(model.params, batch) for batch in batches])
+    reasons = np.array(_doubts(run, fleet))
     frame = pd.DataFrame(
         {
-            "unit": table.units,
+            "unit": fleet.units,
             "prediction": predictions,
             # Calibration says nothing about a unit that is unlike those it saw.
-            "lower_bound": np.where(reasons == "", bounds, 0),
-            "age": table.age[table.last],
+            "lower_bound": np.where(reasons == "", _lower_bounds(run, row, predictions, level), 0),
+            "age": fleet.age[fleet.last],
             "out_of_range": reasons != "",
             "reason": reasons,
         }
@@ -118,39 +111,22 @@ def predict(
     return frame.sort_values(["prediction", "lower_bound"], kind="stable", ignore_index=True)
 
 
-def _scaler(run: Run, fold: int) -> Scaler:
-    return Scaler(*(run.weights[f"scaler/{name}"][fold] for name in Scaler._fields))
+def _read(run: Run, table: Table, columns: Columns) -> Fleet:
+    return read_fleet(table, run.data.origin.get("layout"), tuple(run.data.columns), columns)
 
 
-def _predict(run: Run, row: int, fleet: Fleet) -> np.ndarray:
-    point = run.table.loc[[row]]
-    distribution, member = point.method.item() == "distribution", point.member.item()
-    setup.require_own(run.settings, "model", *["loss"] * distribution)
-    settings = dataclasses.replace(run.settings, loss="mse", optimizer=None)
-    recipe = setup.make_recipe(settings, steps=0, distribution=distribution)
-    constants = {"cap": np.float32(point.cap.item())}
-    each_seed = jax.jit(
-        jax.vmap(lambda w, data: answer(recipe, w, constants, data, fleet.last)[0], (0, None))
+def _lower_bounds(run: Run, row: int, predictions: np.ndarray, level: float) -> np.ndarray:
+    # Members of every seed calibrate together; the ensemble tends to err less than they do.
+    calibration = np.hstack(run.members.validation[row])
+    targets = np.tile(run.truth.validation, run.settings.seeds)
+    margins = decisions.safety_margins(calibration, targets, run.ceiling(row), level)
+    return decisions.lower_bound(predictions, margins, run.ceiling(row)).astype(np.float32)
+
+
+def _doubts(run: Run, fleet: Fleet) -> list[str]:
+    features = features_of(run.settings, run.scoring)
+    assert features and run.envelope
+    time_scale = run.scoring.time_scale
+    return doubts(
+        run.envelope, run.scalers[0], fleet, time_scale, needs_history=features.needs_history
     )
-
-    answers = []
-    for fold in range(settings.folds):
-        data = make_rows(fleet, _scaler(run, fold), str(settings.features), run.cap, fleet.last)
-        if fold == 0:
-            inputs = jax.eval_shape(lambda d: d.inputs(d.pool[:1], recipe.window), data)
-            like = jax.eval_shape(lambda x: initialise(recipe, jax.random.key(0), x), inputs)
-            names = setup.leaf_names("distribution" if distribution else "train", like)
-            stored = [run.weights[n].shape[3:] if n in run.weights else None for n in names]
-            shapes = [leaf.shape for leaf in jax.tree.leaves(like)]
-            require(stored == shapes, "the stored weights do not fit this model and these settings")
-        leaves = [run.weights[name][member, fold] for name in names]
-        answers.append(
-            np.asarray(each_seed(jax.tree.unflatten(jax.tree.structure(like), leaves), data))
-        )
-
-    if distribution:
-        widening = run.arrays["widening"][member, -1]
-        raw = routes.decode_points(run.settings, point, np.stack(answers), widening)
-    else:
-        raw = np.stack(answers)[None, ..., 0] + np.float32(point["shift"].fillna(0).item())
-    return routes.clip(run.settings, point, raw).mean((1, 2))[0]

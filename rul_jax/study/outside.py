@@ -1,6 +1,5 @@
 """Score predictions that were made elsewhere."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -8,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from rul_jax import analysis, metrics
-from rul_jax.data import labels, roles
-from rul_jax.data.files import Table
-from rul_jax.data.sheets import Sheet
+from rul_jax._arrays import exact
+from rul_jax.data.tables import labels, roles
+from rul_jax.data.tables.files import Table
+from rul_jax.data.tables.sheets import Sheet
 from rul_jax.errors import InputError, require
-from rul_jax.study.run import FEW_FAILURES
-from rul_jax.study.scoring import exact
+from rul_jax.run.run import FEW_FAILURES
+from rul_jax.settings import require_positive
 from rul_jax.study.sensitivity import Ranking, rank
 
 _TARGET = (
@@ -48,7 +48,7 @@ def score(
     """Score each prediction column of a table against its target column, capped if asked."""
     scales = {"early_scale": early_scale, "late_scale": late_scale}
     for name, value in (scales | {"cap": cap}).items():
-        require(value is None or 0 < value < math.inf, f"{name} must be positive, not {value}")
+        require_positive(name, value, infinite=name == "cap")
     sheet = roles.open_with_units(table, unit)
     unit = roles.find_column(sheet, unit, roles.UNIT, "unit")
     target = roles.find_column(sheet, target, _TARGET, "target")

@@ -1,6 +1,23 @@
-"""Many members: grids, batching over devices, and checkpoints."""
+"""Many members: grid points, batching over devices and hosts, and checkpoints."""
 
-from rul_jax.sweep.engine import Members, train_members
+from rul_jax.sweep.engine import Chunk, Sweep, Task
+from rul_jax.sweep.hosts import join_cluster
+from rul_jax.sweep.members import Members, from_scratch, train_members
+from rul_jax.sweep.points import as_constants, grid_points
 from rul_jax.sweep.problem import Problem
+from rul_jax.sweep.program import Fold, member_key
 
-__all__ = ["Members", "Problem", "train_members"]
+__all__ = [
+    "Chunk",
+    "Fold",
+    "Members",
+    "Problem",
+    "Sweep",
+    "Task",
+    "as_constants",
+    "from_scratch",
+    "grid_points",
+    "join_cluster",
+    "member_key",
+    "train_members",
+]

@@ -1,184 +1,298 @@
-"""Train grid points x folds x seeds: `training.fit` under ``vmap``, chunk by chunk."""
+"""Run a function for every point, fold and seed: block by block, on every device and host."""
 
-import functools
-import hashlib
-import itertools
-import math
+import contextlib
+import json
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
-from tqdm import tqdm
+import pandas as pd
+from jaxtyping import Int, PyTree
 
-from rul_jax.sweep import hosts
-from rul_jax.sweep.checkpoint import Checkpoint
-from rul_jax.sweep.plan import Plan, choose_plan, even_plan, footprint, require_fit, workers
+from rul_jax.scoring import Scoring
+from rul_jax.sweep import hosts, machine
+from rul_jax.sweep.checkpoint import Checkpoint, fingerprint, pack, unpack
+from rul_jax.sweep.plan import (
+    Block,
+    Footprint,
+    Shape,
+    choose_plan,
+    cut_blocks,
+    even_plan,
+    footprint,
+    require_fit,
+)
 from rul_jax.sweep.problem import Problem
-from rul_jax.training import Fitted, Recipe, Rows, fit, forward
-from rul_jax.training.constants import Constants
-from rul_jax.training.fit import Weights
+from rul_jax.sweep.program import Arguments, Fold, Member, block_program
+from rul_jax.training import Constants, Recipe
+
+_ROWS_HASHED = 20_000  # enough of a fold's rows to tell one feature set from another
 
 
-class Members(NamedTuple):
-    """Trained members. From `train_members`, every array starts ``[point, fold, seed]``."""
+class Task(NamedTuple):
+    """Work to be done once for every point, fold and seed."""
 
-    fitted: Fitted
-    answers: list[Any]
-    """`training.forward` at each of `Problem.queries`."""
+    name: str
+    member: Member
+    constants: Constants
+    """With a leading axis of points."""
+    points: pd.DataFrame | None = None
+    """The same as a table, for `Chunk`."""
+    starts: PyTree = None
+    """What members start from, with leading axes ``[group, fold, seed]``."""
+    group: Int[np.ndarray, " points"] | None = None
+    """Which of the ``starts`` is each point's."""
+    scratch: int = 0
+    """Bytes that a member needs beyond those of a training step."""
 
-
-def member_key(seed: Any, fold: Any, replicate: Any) -> PRNGKeyArray:
-    """A key that does not depend on the grid point, which is what pairs the members."""
-    return functools.reduce(jax.random.fold_in, (fold, replicate), jax.random.key(seed))
-
-
-def answer(
-    recipe: Recipe, weights: Weights, constants: Constants, data: Rows, rows: Array | np.ndarray
-) -> list[Array]:
-    """`training.forward` at ``rows``, a batch at a time so that it needs no more memory."""
-    batches = jnp.resize(rows, (math.ceil(len(rows) / recipe.batch), recipe.batch))
-    outputs = jax.lax.map(
-        lambda rows: forward(recipe, weights, constants, data.inputs(rows, recipe.window)), batches
-    )
-    return [x.reshape(-1, x.shape[-1])[: len(rows)] for x in outputs]
+    @property
+    def size(self) -> int:
+        """The number of points. A constant that is a lone number holds for all of them."""
+        return max(np.size(values) for values in jax.tree.leaves(self.constants))
 
 
-def _chunk_program(recipe: Recipe, platform: str) -> Any:
-    """``(constants, replicates, seed, fold, data, queries) -> Members[point, seed]``, jitted."""
+class Chunk(NamedTuple):
+    """A finished block of members, as a sweep's ``on_chunk`` gets it."""
 
-    def chunk(
-        constants: Constants, replicates: Array, seed: Array, fold: Array, data: Rows, rows: Array
-    ) -> Members:
-        def member(constants: Constants, replicate: Array) -> Members:
-            fitted = fit(recipe, constants, member_key(seed, fold, replicate), data)
-            return Members(fitted, answer(recipe, fitted.weights, constants, data, rows))
-
-        return _map(lambda c: _map(functools.partial(member, c), replicates), constants)
-
-    # XLA keeps to 256-bit vectors unless asked; a CPU without wider ones ignores the request.
-    options = {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else None
-    return jax.jit(chunk, compiler_options=options)
-
-
-def _map(function: Callable, xs: Any) -> Any:
-    """``vmap``, except over an axis of one, where it would only obscure the matrix products."""
-    if len(jax.tree.leaves(xs)[0]) > 1:
-        return jax.vmap(function)(xs)
-    return jax.tree.map(lambda y: y[None], function(jax.tree.map(lambda x: x[0], xs)))
+    stage: str
+    """The method's name, or ``trunk``."""
+    done: int
+    total: int
+    """How many chunks this process has in this stage."""
+    points: pd.DataFrame | None
+    folds: Int[np.ndarray, " folds"]
+    seeds: Int[np.ndarray, " seeds"]
+    results: PyTree
+    """With leading axes ``[point, fold, seed]``. Its ``fitted.trace`` holds the training curves."""
+    resumed: bool
+    """Whether it was loaded from an earlier, unfinished sweep."""
 
 
-def train_members(
-    recipe: Recipe,
-    constants: dict[str, np.ndarray],
-    problem: Problem,
-    *,
-    seeds: int = 1,
-    seed: int = 0,
-    chunk: int | None = None,
-    checkpoint: Checkpoint | None = None,
-    name: str = "training",
-    progress: bool = False,
-) -> tuple[Members, float]:
-    """Train a member per row of ``constants``, fold and seed. Also returns the seconds it took.
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """All that a method needs besides its points: what to train, on what, and how to run it."""
 
-    Each worker thread keeps one core or accelerator busy with one chunk after another, and each
-    process of a cluster takes its share of the chunks. Compilation is left out of the seconds.
-    """
-    shape = points, folds, _ = len(constants["cap"]), len(problem.scalers), seeds
-    devices, lock = workers(), threading.Lock()
-    fold_data = functools.lru_cache(1)(lambda fold: (problem.rows(fold), problem.queries(fold)))
+    problem: Problem
+    recipe: Recipe
+    scoring: Scoring = field(default_factory=Scoring)
+    _: KW_ONLY
+    seeds: int = 1
+    seed: int = 0
+    chunk: int | None = None
+    """The most members in one call. By default it follows from the device, model and memory."""
+    checkpoint: Checkpoint | None = None
+    on_chunk: Callable[[Chunk], object] | None = None
 
-    data, queries = fold_data(0)
-    weights, activations = sizes = footprint(recipe, data)
-    each = weights + 8 * len(queries) * recipe.head.size
-    require_fit(math.prod(shape), each, 3 * data.features.nbytes + 3 * activations * (chunk or 1))
-    del data
-    if before := checkpoint and checkpoint.recall(name):
-        plan = Plan(*before["plan"])
-    elif chunk:
-        plan = even_plan(points, seeds, chunk)
-    else:
-        threads = len(devices) * jax.process_count()
-        plan = choose_plan(shape, sizes, recipe.batch, devices[0], threads)
-    plan = Plan(*map(int, hosts.agreed(plan)))
-    starts = range(folds), range(0, points, plan.points), range(0, seeds, plan.seeds)
-    jobs = list(itertools.product(*starts))
+    @cached_property
+    def sizes(self) -> Footprint:
+        """The memory that one member and one fold take."""
+        return footprint(self.recipe, self.problem.rows(0))
 
-    def arguments(job: int, device: Any) -> tuple:
-        fold, point, replicate = jobs[job]
-        # The last chunk repeats its last member, so that every chunk has one shape.
-        chosen = np.minimum(point + np.arange(plan.points), points - 1)
-        replicates = replicate + np.arange(plan.seeds)
-        with lock:
-            shared = fold_data(fold)
-        own = {k: v[chosen] for k, v in constants.items()}, replicates, seed, fold
-        return jax.device_put((*own, *shared), device)
+    def require_room(self, points: int) -> None:
+        """Refuse, before any training, so many points as would not fit in memory."""
+        members = points * self.problem.folds.count * self.seeds
+        answers = self.problem.queries(0).nbytes
+        working = 3 * self.sizes.data + 3 * self.sizes.activations * (self.chunk or 1)
+        require_fit(members, self.sizes.weights + 3 * answers, working)
 
-    program = _chunk_program(recipe, devices[0].platform)
-    lowered = {device: program.lower(*arguments(0, device)) for device in set(devices)}
-    like = lowered[devices[0]].out_info
-    if checkpoint:  # the program's text covers a user's own model, loss and optimiser
-        code = hashlib.sha256(lowered[devices[0]].as_text().encode()).hexdigest()
-        checkpoint.agree(name, {"plan": plan, "code or JAX version": code})
+    def map(self, task: Task) -> tuple[PyTree, float]:
+        """Every member's results, as ``[point, fold, seed]``; and the seconds less compilation.
 
-    idle: queue.SimpleQueue = queue.SimpleQueue()
+        Each worker thread keeps one core or accelerator busy with one block after another, and
+        each process of a cluster takes its share of the blocks.
+        """
+        self.require_room(task.size)
+        return _Mapping(self, task).run()
 
-    def run(job: int) -> list[np.ndarray]:
-        device, started = idle.get(), time.perf_counter()
-        try:
-            members = jax.device_get(compiled[device](*arguments(job, device)))
-        finally:
-            idle.put(device)
-        leaves = [*jax.tree.leaves(members), np.array(time.perf_counter() - started)]
-        if checkpoint:
-            checkpoint.save(f"{name}-{job}", leaves)
-        return leaves
 
-    mine = hosts.share(len(jobs))
-    done = {job: x for job in mine if checkpoint and (x := checkpoint.load(f"{name}-{job}"))}
-    seconds = sum(float(leaves[-1]) for leaves in done.values()) / len(devices)
-    bar = tqdm(
-        desc=f"{name} {math.prod(shape):,} members",
-        total=len(mine),
-        initial=len(done),
-        bar_format="{desc} {percentage:3.0f}% |{bar:24}| {elapsed}, {remaining} left",
-        smoothing=0,
-        mininterval=0.5,
-        disable=not progress,
-    )
-    pool = ThreadPoolExecutor(len(devices))
-    try:
-        compiled = dict(
-            zip(lowered, pool.map(lambda x: x.compile(), lowered.values()), strict=True)
+class _Finished(NamedTuple):
+    leaves: list[np.ndarray]
+    seconds: float
+
+    def as_bytes(self) -> bytes:
+        return pack([*self.leaves, np.array(self.seconds)])
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "_Finished":
+        *leaves, seconds = unpack(content)
+        return cls(leaves, float(seconds))
+
+
+class _Mapping:
+    """One call of `Sweep.map`. Workers only compute; all that is written, the caller writes."""
+
+    def __init__(self, sweep: Sweep, task: Task) -> None:
+        self.sweep, self.task = sweep, task
+        self.devices = machine.workers()
+        group = np.zeros(self.task.size, int) if task.group is None else task.group
+        sizes = np.bincount(group)
+        whole = Shape(len(sizes), int(sizes.max()), sweep.problem.folds.count, sweep.seeds)
+        self.blocks = cut_blocks(group, whole, self._plan(whole))
+        self.mine = [job for job in range(len(self.blocks)) if hosts.is_mine(job)]
+        self.done = 0
+
+        self.lock = threading.Lock()
+        self.on_device: dict[Any, tuple[tuple, Fold]] = {}
+        self.data_hashes: dict[int, str] = {}
+        program = block_program(task.member, self.devices[0].platform)
+        self.lowered = {
+            device: program.lower(*self._inputs(self.blocks[0], device))
+            for device in dict.fromkeys(self.devices)
+        }
+        shapes, self.tree = jax.tree.flatten(self.lowered[self.devices[0]].out_info)
+        leading = self.task.size, whole.folds, whole.seeds
+        self.results = [np.empty((*leading, *leaf.shape[4:]), leaf.dtype) for leaf in shapes]
+
+    def run(self) -> tuple[PyTree, float]:
+        with hosts.exchange(self.task.name) as others:
+            self.others = others
+            missing, seconds = self._resume()
+            if missing:
+                seconds += self._compute(missing)
+            for job in range(len(self.blocks)):
+                if not hosts.is_mine(job):
+                    self._store(job, _Finished.from_bytes(others.receive(job)))
+        return jax.tree.unflatten(self.tree, self.results), seconds
+
+    def _plan(self, whole: Shape) -> Shape:
+        """A resumed sweep keeps its plan, and all hosts take that of the first."""
+        sweep, name = self.sweep, f"{self.task.name}-plan"
+        before = sweep.checkpoint.recall(name) if sweep.checkpoint else None
+        if before:
+            plan = Shape(**before)
+        elif sweep.chunk:
+            plan = even_plan(whole, sweep.chunk)
+        else:
+            threads = len(self.devices) * jax.process_count()
+            batch, device = sweep.recipe.batch, self.devices[0]
+            plan = choose_plan(whole, sweep.sizes, batch, device, threads, self.task.scratch)
+        plan = Shape(*json.loads(hosts.from_first(name, json.dumps(plan).encode())))
+        if sweep.checkpoint:
+            sweep.checkpoint.note(name, plan._asdict())
+        return plan
+
+    def _arguments(self, block: Block) -> Arguments:
+        def own(values: Any) -> np.ndarray:
+            return np.broadcast_to(values, self.task.size)[block.points]
+
+        constants = jax.tree.map(own, self.task.constants)
+        where = np.ix_(block.groups, block.folds, block.seeds)
+        starts = jax.tree.map(lambda values: values[where], self.task.starts)
+        return Arguments(constants, starts, block.folds, block.seeds, np.asarray(self.sweep.seed))
+
+    def _inputs(self, block: Block, device: Any) -> tuple[Arguments, Fold]:
+        """The folds' data stays on the device until a block of other folds comes up."""
+        problem, folds = self.sweep.problem, tuple(block.folds)
+        with self.lock:
+            if device not in self.on_device or self.on_device[device][0] != folds:
+                self.on_device.pop(device, None)
+                each = [(problem.rows(fold), problem.queries(fold)) for fold in folds]
+                stacked = Fold(*jax.tree.map(_stacked, *each))
+                self.on_device[device] = folds, jax.device_put(stacked, device)
+            data = self.on_device[device][1]
+        return self._arguments(block), data
+
+    @cached_property
+    def code_hash(self) -> str:
+        """The program's text covers a user's own model, loss and optimiser."""
+        return fingerprint(self.lowered[self.devices[0]].as_text())
+
+    def _data_hash(self, fold: int) -> str:
+        if fold not in self.data_hashes:
+            with self.lock:
+                rows = self.sweep.problem.rows(fold)
+            every = max(len(rows.rul) // _ROWS_HASHED, 1)
+            some = jax.tree.map(lambda values: np.atleast_1d(values)[::every], rows)
+            self.data_hashes[fold] = fingerprint(some, self.sweep.problem.queries(fold))
+        return self.data_hashes[fold]
+
+    def _file_name(self, job: int) -> str:
+        block = self.blocks[job]
+        data = [self._data_hash(fold) for fold in block.folds]
+        return f"{self.task.name}-{fingerprint(self.code_hash, data, self._arguments(block))}"
+
+    def _resume(self) -> tuple[list[int], float]:
+        """Load what an earlier sweep finished. Returns the other jobs, and the seconds it took."""
+        checkpoint = self.sweep.checkpoint
+        if not checkpoint or not checkpoint.has_work:
+            return self.mine, 0.0
+        missing, seconds = [], 0.0
+        for job in self.mine:
+            content = checkpoint.load(self._file_name(job))
+            if content is None:
+                missing.append(job)
+                continue
+            finished = _Finished.from_bytes(content)
+            seconds += finished.seconds / len(self.devices)
+            self._finish(job, finished, resumed=True)
+        return missing, seconds
+
+    def _compute(self, jobs: list[int]) -> float:
+        idle: queue.SimpleQueue = queue.SimpleQueue()
+
+        def work(job: int) -> _Finished:
+            device, program = idle.get()
+            started = time.perf_counter()
+            try:
+                results = program(*self._inputs(self.blocks[job], device))
+                leaves = jax.device_get(jax.tree.leaves(results))
+            finally:
+                idle.put((device, program))
+            return _Finished(leaves, time.perf_counter() - started)
+
+        with _threads(len(self.devices)) as pool:
+            compiling = {
+                device: pool.submit(self.lowered[device].compile) for device in self.lowered
+            }
+            for device in self.devices:
+                idle.put((device, compiling[device].result()))
+            started = time.perf_counter()
+            running = {pool.submit(work, job): job for job in jobs}
+            for future in as_completed(running):
+                self._finish(running.pop(future), future.result(), resumed=False)
+            return time.perf_counter() - started
+
+    def _finish(self, job: int, finished: _Finished, *, resumed: bool) -> None:
+        self._store(job, finished)
+        if self.sweep.checkpoint and not resumed:
+            self.sweep.checkpoint.save(self._file_name(job), finished.as_bytes())
+        if jax.process_count() > 1:
+            self.others.send(job, finished.as_bytes())
+        self.done += 1
+        if self.sweep.on_chunk:
+            self.sweep.on_chunk(self._chunk(self.blocks[job], resumed))
+
+    def _store(self, job: int, finished: _Finished) -> None:
+        for everyone, these in zip(self.results, finished.leaves, strict=True):
+            everyone[self.blocks[job].places] = these
+
+    def _chunk(self, block: Block, resumed: bool) -> Chunk:
+        points, folds, seeds = map(np.unique, (block.points, block.folds, block.seeds))
+        leaves = [values[np.ix_(points, folds, seeds)] for values in self.results]
+        table = None if self.task.points is None else self.task.points.iloc[points]
+        results = jax.tree.unflatten(self.tree, leaves)
+        return Chunk(
+            self.task.name, self.done, len(self.mine), table, folds, seeds, results, resumed
         )
-        for device in devices:
-            idle.put(device)
-        bar.unpause()
-        started = time.perf_counter()
-        futures = {pool.submit(run, job): job for job in mine if job not in done}
-        for future in as_completed(futures):
-            done[futures.pop(future)] = future.result()
-            bar.update()
-        seconds += time.perf_counter() - started
+
+
+def _stacked(*arrays: np.ndarray) -> np.ndarray:
+    """`np.stack`, but with no copy of a lone array, which may be large."""
+    return np.asarray(arrays[0])[None] if len(arrays) == 1 else np.stack(arrays)
+
+
+@contextlib.contextmanager
+def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that an interrupt leaves at once, without waiting for the work in hand."""
+    pool = ThreadPoolExecutor(count, thread_name_prefix="sweep")
+    try:
+        yield pool
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-        bar.close()
-
-    def arrange(x: np.ndarray) -> np.ndarray:
-        x = x.reshape(*map(len, starts), *x.shape[1:])
-        x = np.moveaxis(x, (1, 3), (0, 1))  # point block, point, fold, seed block, seed
-        x = x.reshape(x.shape[0] * plan.points, folds, x.shape[3] * plan.seeds, *x.shape[5:])
-        return x[:points, :, :seeds]
-
-    tree = jax.tree.structure(like)
-    stacked = hosts.gather(
-        [jax.tree.unflatten(tree, done.pop(job)[:-1]) for job in mine], len(jobs), like
-    )
-    return jax.tree.map(arrange, stacked), seconds

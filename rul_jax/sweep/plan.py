@@ -1,15 +1,17 @@
-"""Decide how many members go into one vmapped call, and which device runs each call."""
+"""Cut a sweep's members into blocks, each of which is one vmapped call."""
 
+import itertools
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
-import psutil
+import numpy as np
+from jaxtyping import Int
 
 from rul_jax.errors import require
-from rul_jax.training import Recipe, Rows
-from rul_jax.training.fit import initialise
+from rul_jax.sweep import machine
+from rul_jax.training import Recipe, Rows, initialise
+from rul_jax.training.network import features_of
 
 MAX_MEMBERS = 1_000_000
 
@@ -18,20 +20,37 @@ _CPU_WIDEST = 16
 _DEEP = 4096  # bytes of activations per row from which one member fills a core's cache by itself
 
 
-class Plan(NamedTuple):
-    """The shape of a chunk: grid points by seeds, all of one fold."""
+class Shape(NamedTuple):
+    """Members along each axis. The points of one group start from the same trunk."""
 
+    groups: int
     points: int
+    folds: int
     seeds: int
 
 
-def workers() -> list[Any]:
-    """One device per worker thread: every accelerator of this host, or the CPU once per core."""
-    devices = jax.local_devices()
-    if devices[0].platform != "cpu":
-        return devices
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [devices[i % len(devices)] for i in range(max(cores or 1, len(devices)))]
+class Block(NamedTuple):
+    """The members of one call. An axis repeats its last entry, so all blocks have one shape."""
+
+    groups: Int[np.ndarray, " groups"]
+    points: Int[np.ndarray, "groups points"]
+    folds: Int[np.ndarray, " folds"]
+    seeds: Int[np.ndarray, " seeds"]
+
+    @property
+    def places(self) -> tuple[np.ndarray, ...]:
+        """Where its results go in arrays that start ``[point, fold, seed]``."""
+        return self.points[:, :, None, None], self.folds[:, None], self.seeds
+
+
+class Footprint(NamedTuple):
+    """Sizes in bytes."""
+
+    weights: int
+    activations: int
+    """What one member keeps for a backward pass."""
+    data: int
+    """One fold's rows."""
 
 
 def size_of(tree: Any) -> int:
@@ -39,53 +58,79 @@ def size_of(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def footprint(recipe: Recipe, data: Rows) -> tuple[int, int]:
-    """Bytes of one member's weights, and of the activations that it keeps for a backward pass."""
+def footprint(recipe: Recipe, data: Rows) -> Footprint:
+    """Measure one member, without running it."""
 
     def trace(data: Rows) -> tuple:
+        key = jax.random.key(0)
         inputs = data.inputs(jax.numpy.zeros(recipe.batch, int), recipe.window)
-        weights = initialise(recipe, key := jax.random.key(0), inputs)
-        _, backward = jax.vjp(
-            lambda params: recipe.backbone.apply(params, weights.state, inputs, key)[0],
-            weights.params["backbone"],
-        )
+        weights = initialise(recipe, key, inputs)
+
+        def features(params: Any) -> jax.Array:
+            return features_of(recipe, weights._replace(params=params), inputs, key)[0]
+
+        _, backward = jax.vjp(features, weights.params)
         return weights, backward, inputs
 
     weights, kept, inputs = map(size_of, jax.eval_shape(trace, data))
-    return weights, max(kept - inputs - weights, 1)  # members share their inputs
+    activations = max(kept - inputs - weights, 1)  # members share their inputs
+    return Footprint(weights, activations, size_of(data))
 
 
 def choose_plan(
-    shape: tuple[int, int, int], sizes: tuple[int, int], batch: int, device: Any, threads: int
-) -> Plan:
-    """Plan ``shape = (points, folds, seeds)`` members of the given `footprint`."""
-    (points, _, seeds), (weights, activations) = shape, sizes
+    whole: Shape, sizes: Footprint, batch: int, device: Any, threads: int, extra: int = 0
+) -> Shape:
+    """The shape of a block. A member needs ``extra`` bytes beyond those of a training step."""
     if device.platform == "cpu":
         # Small models gain from sharing their first product and each operation's overhead.
-        deep = activations > _DEEP * batch
-        width, seeds = 1 if deep else min(max(_CPU_CACHE // activations, 2), _CPU_WIDEST), 1
+        is_deep = sizes.activations > _DEEP * batch
+        width = 1 if is_deep else int(np.clip(_CPU_CACHE // sizes.activations, 2, _CPU_WIDEST))
+        most = whole._replace(folds=1, seeds=1)
     else:
         memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
-        width = memory // 2 // (3 * activations + 6 * weights)
-    return even_plan(points, seeds, min(width, math.ceil(math.prod(shape) / threads)))
+        width = memory // 2 // (3 * sizes.activations + 6 * sizes.weights + extra)
+        most = whole if whole.folds * sizes.data < memory // 8 else whole._replace(folds=1)
+    return even_plan(most, min(width, math.ceil(math.prod(whole) / threads)))
 
 
-def even_plan(points: int, seeds: int, width: int) -> Plan:
-    """Chunks of at most ``width`` members, with as little padding as their number allows.
+def even_plan(whole: Shape, width: int) -> Shape:
+    """Blocks of at most ``width`` members, with as little padding as their number allows.
 
-    >>> even_plan(points=65, seeds=1, width=16)
-    Plan(points=13, seeds=1)
+    Points come first, since they share their batches.
+
+    >>> even_plan(Shape(groups=1, points=65, folds=5, seeds=3), width=16)
+    Shape(groups=1, points=13, folds=1, seeds=1)
     """
+    sizes = {}
+    for axis in ("points", "groups", "seeds", "folds"):
+        count = getattr(whole, axis)
+        blocks = math.ceil(count / max(width, 1))
+        sizes[axis] = math.ceil(count / blocks)
+        width //= count
+    return Shape(**sizes)
 
-    def even(count: int, most: int) -> int:
-        return math.ceil(count / math.ceil(count / max(most, 1)))
 
-    return Plan(even(points, width), even(seeds, width // points))
+def cut_blocks(group: Int[np.ndarray, " points"], whole: Shape, plan: Shape) -> list[Block]:
+    """Every member's block, fold by fold. ``group`` says which trunk each point starts from."""
+
+    def runs(count: int, size: int) -> list[np.ndarray]:
+        return [np.minimum(start + np.arange(size), count - 1) for start in range(0, count, size)]
+
+    by_group = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+    blocks = []
+    for folds, groups in itertools.product(
+        runs(whole.folds, plan.folds), runs(whole.groups, plan.groups)
+    ):
+        longest = max(len(by_group[g]) for g in groups)
+        for places in runs(longest, plan.points):
+            points = np.stack([by_group[g].take(places, mode="clip") for g in groups])
+            blocks += [Block(groups, points, folds, s) for s in runs(whole.seeds, plan.seeds)]
+    return blocks
 
 
 def require_fit(members: int, each: int, working: int) -> None:
-    """Refuse a sweep whose results, held twice while they are joined, would not fit in memory."""
-    needed, memory = 2 * members * each + working, psutil.virtual_memory().total
+    """Refuse a sweep that keeps ``each`` bytes a member, if that would not fit in memory."""
+    needed, memory = members * each + working, machine.memory()
     require(
         members <= MAX_MEMBERS and needed <= 0.8 * memory,
         f"{members:,} members need {needed / 2**30:,.1f} GiB, but this machine has "

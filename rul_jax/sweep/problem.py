@@ -1,88 +1,125 @@
 """A data set made ready for cross-validation."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
-from rul_jax.data import Dataset, Fleet
-from rul_jax.data.features import Scaler, featurise, fit_scaler
-from rul_jax.data.folds import assign_folds, cut_rows
+from rul_jax.data import Dataset, Fleet, Folds, Samples, Scaler, split_units
+from rul_jax.errors import require, require_known
+from rul_jax.features import FEATURES, FeatureSet
+from rul_jax.scoring import Predictions, Truth
 from rul_jax.training import Rows
+
+_KEPT_BYTES = 2**29  # features of all folds that are worth keeping rather than making again
+_WATCHED_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The split, each fold's scaler, and the rows at which members must predict."""
+    """The data, its folds and its features; and the rows at which members must predict."""
 
-    fleet: Fleet
-    """The training units, then the test units without their labels."""
-    kind: str
-    cap: float
-    fold: Int[np.ndarray, " units"]
-    """The fold in which each unit is held out; -1 for a test unit."""
-    cuts: Int[np.ndarray, "failed cuts"]
-    scalers: list[Scaler]
+    data: Dataset
+    folds: Folds
+    features: FeatureSet | None = None
+    """``None`` for prepared arrays, which are used as they are."""
+    skip: int = 0
+    """How many of each unit's first rows are not trained on."""
+    _kept: dict[int, Rows] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data.train, Samples):
+            require(self.features is None, "prepared arrays are used as given, with no features")
+        else:
+            require(self.features is not None, "a fleet needs a feature set")
 
     @classmethod
     def prepare(cls, data: Dataset, kind: str, cap: float, folds: int, seed: int) -> "Problem":
-        """Split by unit, and fit each fold's scaler on its own training units."""
-        fold = assign_folds(data.train, folds, seed)
-        scalers = [fit_scaler(data.train, fold != k, kind) for k in range(folds)]
-        channels = max(scaler.projection.shape[1] for scaler in scalers)
-        fleet = data.train if data.test is None else _with_unlabelled(data.train, data.test)
-        fold = np.pad(fold, (0, len(fleet.units) - len(fold)), constant_values=-1)
-        cuts = cut_rows(data.train, cap)
-        return cls(fleet, kind, cap, fold, cuts, [scaler.widen(channels) for scaler in scalers])
+        """Split by unit, for the feature set that is called ``kind``."""
+        require_known("features", kind, FEATURES)
+        split = split_units(data.train, folds, seed=seed, cap=cap)
+        return cls(data, split, FEATURES[kind](time_scale=cap))
 
-    @property
-    def held_out(self) -> Int[np.ndarray, " failed"]:
-        """The fold of each validation unit, which is each training unit that failed."""
-        return self.fold[~self.fleet.censored]
+    @cached_property
+    def scalers(self) -> list[Scaler]:
+        """Each fold's scaler, fitted on its own training units; none for prepared arrays."""
+        if self.features is None:
+            return []
+        training = [self.folds.training(fold) for fold in range(self.folds.count)]
+        return self.features.fit(self.data.train, training)
+
+    @cached_property
+    def truth(self) -> Truth:
+        """The labels that predictions are scored against."""
+        test = self.data.test
+        tested = np.zeros(0) if test is None else test.rul[test.scored]
+        validated = self.data.train.rul[self.folds.cuts]
+        return Truth(validated.astype(np.float32), tested.astype(np.float32))
+
+    @cached_property
+    def _records(self) -> Any:
+        """The training units, and then the test units without their labels."""
+        train, test = self.data.train, self.data.test
+        return train if test is None else train.with_unlabelled(test)
 
     def rows(self, fold: int) -> Rows:
         """Every row as this fold sees it."""
-        pool = np.flatnonzero(self.fleet.per_row((self.fold != fold) & (self.fold >= 0)))
-        return make_rows(self.fleet, self.scalers[fold], self.kind, self.cap, pool)
+        if fold not in self._kept:
+            if any(
+                rows.features.nbytes > _KEPT_BYTES / self.folds.count
+                for rows in self._kept.values()
+            ):
+                self._kept.clear()
+            self._kept[fold] = self._make_rows(fold)
+        return self._kept[fold]
+
+    def _make_rows(self, fold: int) -> Rows:
+        train = self.data.train
+        pool = np.flatnonzero(train.per_row(self.folds.training(fold)) & train.has_past(self.skip))
+        if self.features is None:
+            return make_rows(self._records, self._records.inputs, pool)
+        features = self.features.apply(self.scalers[fold], self._records)
+        return make_rows(self._records, features, pool)
 
     def queries(self, fold: int) -> Int[np.ndarray, " queries"]:
-        """The fold's validation cuts, padded to one length, then each test unit's last row."""
-        shape = np.bincount(self.held_out).max(), self.cuts.shape[1]
-        cuts = np.resize(self.cuts[self.held_out == fold], shape)
-        return np.concatenate([cuts.ravel(), self.fleet.last[self.fold < 0]]).astype(np.int32)
+        """The rows that a fold's members answer: the `watched` ones, and then the test cases."""
+        test = self.data.test
+        tested = np.zeros(0, int) if test is None else self.data.train.size + test.scored
+        return np.concatenate([self.watched(fold), tested]).astype(np.int32)
 
-    def split(self, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Sort answers to `queries`, ``[point, fold, seed, query, ...]``, into their units.
+    def watched(self, fold: int) -> Int[np.ndarray, " watched"]:
+        """The rows that show whether a member is sound.
 
-        Returns out-of-fold ``[point, seed, unit, cut, ...]`` and test ``[point, fold, seed, unit,
-        ...]``.
+        They are the fold's validation cuts, padded to one length for all folds; or where nothing
+        is held out, some training rows.
         """
-        held_out, cuts = self.held_out, self.cuts.shape[1]
-        place = np.cumsum(held_out[:, None] == np.arange(len(self.scalers)), axis=0) - 1
-        query = place[np.arange(len(held_out)), held_out, None] * cuts + np.arange(cuts)
-        validation = answers.swapaxes(1, 2)[:, :, held_out[:, None], query]
-        return validation, answers[:, :, :, np.bincount(held_out).max() * cuts :]
+        held_out, cuts = self.folds.held_out, self.folds.cuts
+        if not held_out.size:
+            return np.linspace(0, self.data.train.size - 1, _WATCHED_ROWS).astype(int)
+        return np.resize(cuts[held_out == fold], np.bincount(held_out).max() * cuts.shape[1])
+
+    def split(self, answers: np.ndarray) -> Predictions:
+        """Sort answers to `queries`, ``[point, fold, seed, query, ...]``, into their units."""
+        points, _, seeds, _, *rest = answers.shape
+        held_out, cuts = self.folds.held_out, self.folds.cuts
+        validation = np.empty((points, seeds, *cuts.shape, *rest), answers.dtype)
+        for fold in np.unique(held_out):
+            own = held_out == fold
+            asked = answers[:, fold, :, : cuts[own].size]
+            validation[:, :, own] = asked.reshape(points, seeds, *cuts[own].shape, *rest)
+        return Predictions(validation, answers[:, :, :, len(self.watched(0)) :].copy())
 
 
-def make_rows(fleet: Fleet, scaler: Scaler, kind: str, cap: float, pool: np.ndarray) -> Rows:
-    """Featurise a fleet for training on the rows in ``pool``, or for prediction."""
-    labels = {
-        "first": fleet.per_row(fleet.first).astype(np.int32),
-        "rul": fleet.rul.astype(np.float32),
-        "censored": fleet.per_row(fleet.censored),
-        "pool": np.resize(pool, len(fleet.age)).astype(np.int32),
-        "size": np.int32(len(pool)),
-    }
-    return Rows(featurise(scaler, fleet, kind, cap), **jax.device_put(labels))
-
-
-def _with_unlabelled(train: Fleet, test: Fleet) -> Fleet:
-    unknown = np.ones(len(test.units), bool)
-    test = dataclasses.replace(test, left=np.zeros(len(test.units)), censored=unknown)
-    arrays = ("units", "lengths", "start", "age", "readings", "left", "censored")
-    joined: dict = {
-        name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in arrays
-    }
-    return dataclasses.replace(train, **joined)
+def make_rows(records: Fleet | Samples, features: Any, pool: np.ndarray) -> Rows:
+    """Put features beside their labels, for training on the rows in ``pool``."""
+    arrays: list[Any] = [
+        features,
+        records.per_row(records.first).astype(np.int32),
+        records.rul.astype(np.float32),
+        records.per_row(records.censored),
+        np.resize(pool, records.size).astype(np.int32),
+        np.int32(len(pool)),
+    ]
+    return Rows(*arrays)

@@ -1,19 +1,33 @@
-"""Fit one member: a pure function of its constants, its key and its fold's rows."""
+"""Fit one member: a pure function of its recipe, its constants, its key and its fold's rows."""
 
-from rul_jax.training.fit import Fitted, Recipe, Rows, fit, forward
+from rul_jax.training import gaba
+from rul_jax.training.fit import Fitted, Trace, fit
 from rul_jax.training.heads import DistributionHead, PointHead
+from rul_jax.training.last_layer import Sample, sample_rows, solve_last_layer
+from rul_jax.training.network import Weights, answer, forward, initialise
 from rul_jax.training.objectives import OBJECTIVES, Objective
 from rul_jax.training.optimizer import adamw
+from rul_jax.training.recipe import Constants, Recipe
+from rul_jax.training.rows import Rows
 
 __all__ = [
     "OBJECTIVES",
+    "Constants",
     "DistributionHead",
     "Fitted",
     "Objective",
     "PointHead",
     "Recipe",
     "Rows",
+    "Sample",
+    "Trace",
+    "Weights",
     "adamw",
+    "answer",
     "fit",
     "forward",
+    "gaba",
+    "initialise",
+    "sample_rows",
+    "solve_last_layer",
 ]

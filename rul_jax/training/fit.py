@@ -1,71 +1,29 @@
 """The one training loop. A sweep is this function under ``vmap``."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from rul_jax import losses
-from rul_jax.errors import require
-from rul_jax.models import Backbone
+from rul_jax.constants import call
 from rul_jax.training import gaba
-from rul_jax.training.constants import Constants, call
-from rul_jax.training.heads import Head, PointHead
-from rul_jax.training.objectives import HEALTH_STATES, OBJECTIVES, Objective, health_state
-from rul_jax.training.optimizer import adamw
+from rul_jax.training.network import Weights, features_of, initialise, outputs_of, task_losses
+from rul_jax.training.recipe import Constants, Recipe
+from rul_jax.training.rows import Rows
 
-TRACE_POINTS = 30
-
-
-class Rows(NamedTuple):
-    """A fleet's features and labels under one fold's scaler, and which rows to train on."""
-
-    features: Float[Array, "rows features"]
-    first: Int[Array, " rows"]
-    """The first row of each row's unit."""
-    rul: Float[Array, " rows"]
-    censored: Bool[Array, " rows"]
-    pool: Int[Array, " rows"]
-    """The first ``size`` entries are the training rows; padding gives all folds one shape."""
-    size: Int[Array, ""]
-
-    def inputs(self, rows: Int[Array, " batch"], window: int | None) -> Array:
-        """The rows' features, or the windows that end at them, padded with the unit's first row."""
-        if window is not None:
-            rows = jnp.maximum(rows[:, None] + jnp.arange(1 - window, 1), self.first[rows, None])
-        return jnp.asarray(self.features)[rows]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Whatever fixes a shape or a branch. Members that share a recipe share a compilation."""
-
-    backbone: Backbone
-    steps: int
-    head: Head = field(default_factory=PointHead)
-    objective: Objective = OBJECTIVES["single"]
-    optimizer: Callable[..., optax.GradientTransformation] = adamw
-    batch: int = 256
-    window: int | None = None
-
-
-class Weights(NamedTuple):
-    """A member's parameters, and its backbone's untrained state."""
-
-    params: PyTree
-    state: PyTree
+_STRETCHES = 30
+_SHORTEST_STRETCH = 10
 
 
 class Trace(NamedTuple):
-    """Training history per task, in up to `TRACE_POINTS` equal stretches."""
+    """Training history per task, in stretches of `stretch_of` steps."""
 
-    loss: Float[Array, "points tasks"]
-    weight: Float[Array, "points tasks"]
-    norm: Float[Array, "points tasks"]
+    loss: Float[Array, "stretches tasks"]
+    weight: Float[Array, "stretches tasks"]
+    norm: Float[Array, "stretches tasks"]
     """Gradient norm on the backbone, at the first step of the stretch."""
 
 
@@ -76,105 +34,132 @@ class Fitted(NamedTuple):
     trace: Trace
     frozen: Bool[Array, ""]
     """Learning stopped without a NaN: no gradient, no movement, or an overflown optimiser."""
+    balance: gaba.GabaState
+    """Where an adaptive objective's task weights stand."""
 
 
-def initialise(recipe: Recipe, key: PRNGKeyArray, inputs: Array) -> Weights:
-    """Fresh weights for the backbone and for one linear head per task."""
-    backbone_key, *head_keys = jax.random.split(key, 3)
-    params, state = recipe.backbone.init(backbone_key, inputs)
-    features = jax.eval_shape(lambda: recipe.backbone.apply(params, state, inputs, None)[0])
-    require(features.shape[:1] == inputs.shape[:1], "the model must return a row per input row")
-    width = features.size // len(inputs)
-    sizes = (recipe.head.size, len(HEALTH_STATES))[: recipe.objective.tasks]
-    heads = [
-        {"kernel": jax.random.normal(key, (size, width)) / width**0.5, "bias": jnp.zeros((size, 1))}
-        for key, size in zip(head_keys, sizes, strict=False)
-    ]
-    if width == 1:  # the model is already a regressor
-        require(sizes == (1,), "this method or objective needs a model that returns many features")
-        heads = [{}]
-    return Weights({"backbone": params, "heads": heads}, state)
+class _Progress(NamedTuple):
+    weights: Weights
+    optimizer: optax.OptState
+    balance: gaba.GabaState
 
 
-def _heads(heads: list[dict[str, Array]], features: Array) -> list[Array]:
-    x = features.reshape(len(features), -1)
-    return [(head["kernel"] @ x.T + head["bias"]).T if head else x for head in heads]
+def stretch_of(steps: int) -> int:
+    """How many steps one entry of a `Trace` covers."""
+    return min(max(-(-steps // _STRETCHES), _SHORTEST_STRETCH), steps)
 
 
-def forward(recipe: Recipe, weights: Weights, constants: Constants, inputs: Array) -> list[Array]:
-    """The RUL head's reading of ``inputs`` and, with two tasks, the health logits."""
-    features, _ = recipe.backbone.apply(weights.params["backbone"], weights.state, inputs, None)
-    rul, *health = _heads(weights.params["heads"], features)
-    return [recipe.head.read(rul, constants), *health]
+def fit(
+    recipe: Recipe,
+    constants: Constants | Mapping[str, Any],
+    key: PRNGKeyArray,
+    data: Rows,
+    start: Fitted | None = None,
+) -> Fitted:
+    """Train one member, from scratch or on from ``start`` with a fresh optimiser.
 
-
-def _task_losses(
-    recipe: Recipe, constants: Constants, outputs: list[Array], rul: Array, censored: Array
-) -> Float[Array, " tasks"]:
-    terms = [recipe.head.loss(outputs[0], rul, censored, constants)]
-    if recipe.objective.failure_biased:
-        terms[0] *= losses.failure_weights(rul, max_rul=constants["cap"])
-    if recipe.objective.tasks > 1:
-        state = health_state(rul, constants["degrading"], constants["critical"])
-        known = ~censored | (state == 0)
-        terms.append(known * losses.focal(outputs[1], state, gamma=constants["gamma"]))
-    return jnp.stack([term.mean() for term in terms])
-
-
-def fit(recipe: Recipe, constants: Constants, key: PRNGKeyArray, data: Rows) -> Fitted:
-    """Train one member. Members with the same key share initial weights, batches and dropout."""
-    objective = recipe.objective
-    optimizer = call(recipe.optimizer, constants={**constants, "steps": recipe.steps})
+    Members with the same key share their initial weights, batches and dropout.
+    """
+    known = recipe.constants(constants)
+    data = jax.tree.map(jnp.asarray, data)
+    optimizer = _optimizer(recipe, known)
     init_key, batch_key, dropout_key = jax.random.split(key, 3)
-    stretch = -(-recipe.steps // TRACE_POINTS)
 
-    def step(carry: tuple, index: Array) -> tuple[tuple, Trace]:
-        (params, state), opt_state, balance = carry
-        draws = jax.random.uniform(jax.random.fold_in(batch_key, index), (recipe.batch,))
-        rows = data.pool[(draws * data.size).astype(int)]
-        inputs, key = data.inputs(rows, recipe.window), jax.random.fold_in(dropout_key, index)
+    def step(now: _Progress, index: Array) -> tuple[_Progress, Trace]:
+        rows = data.draw(jax.random.fold_in(batch_key, index), recipe.batch)
+        inputs = data.inputs(rows, recipe.window)
 
-        def run(params: PyTree) -> tuple[Array, PyTree]:
-            features, new_state = recipe.backbone.apply(params["backbone"], state, inputs, key)
-            outputs = _heads(params["heads"], features)
-            labels = data.rul[rows], data.censored[rows]
-            return _task_losses(recipe, constants, outputs, *labels), new_state
+        def losses_at(params: PyTree) -> tuple[Array, PyTree]:
+            weights = now.weights._replace(params=params)
+            key = jax.random.fold_in(dropout_key, index)
+            features, state = features_of(recipe, weights, inputs, key)
+            outputs = outputs_of(weights, features)
+            return task_losses(recipe, known, outputs, data.labels(rows)), state
 
         # One forward pass; `backward` turns any task weights into the gradient of that sum.
-        loss, backward, state = jax.vjp(run, params, has_aux=True)
+        loss, backward, state = jax.vjp(losses_at, now.weights.params, has_aux=True)
+        combine = _adaptive_gradient if recipe.objective.adaptive else _fixed_gradient
+        found = combine(recipe, known, lambda weight: backward(weight)[0], now.balance, index)
+        updates, optimizer_state = optimizer.update(found.grads, now.optimizer, now.weights.params)
+        weights = Weights(optax.apply_updates(now.weights.params, updates), state)
+        trace = Trace(loss, found.task_weights, found.norms)
+        return _Progress(weights, optimizer_state, found.balance), trace
 
-        def each_task() -> list[PyTree]:
-            return [backward(task)[0] for task in jnp.eye(objective.tasks, dtype=loss.dtype)]
+    if start is None:
+        weights = initialise(recipe, init_key, data.inputs(data.pool[:2], recipe.window))
+        balance = gaba.init(recipe.objective.tasks)
+    else:
+        weights, balance = start.weights, start.balance
+    first = _Progress(weights, optimizer.init(weights.params), balance)
+    last, history = jax.lax.scan(step, first, jnp.arange(recipe.steps))
+    trace = _condensed(history, stretch_of(recipe.steps))
+    return Fitted(last.weights, trace, _is_frozen(first, last, trace), last.balance)
 
-        def norms(gradients: list[PyTree]) -> Array:
-            return jnp.stack([optax.tree.norm(g["backbone"]) for g in gradients])
 
-        if objective.adaptive:
-            norm = norms(tasks := each_task())
-            weight, balance = call(gaba.update, norm, balance, constants=constants)
-            grads = jax.tree.map(lambda a, b: weight[0] * a + weight[1] * b, *tasks)
-        else:
-            weight = objective.fixed_weights(constants)
-            (grads,) = backward(weight)
-            probe = each_task if objective.tasks > 1 else lambda: [grads]
-            norm = jax.lax.cond(index % stretch == 0, lambda: norms(probe()), lambda: 0 * weight)
+def _optimizer(recipe: Recipe, constants: Constants) -> optax.GradientTransformation:
+    parts = [call(recipe.optimizer, constants={**constants.optimizer, "steps": recipe.steps})]
+    if recipe.clip_gradients is not None:
+        parts.insert(0, optax.clip_by_global_norm(recipe.clip_gradients))
+    if recipe.pace != 1:
+        parts.append(optax.scale(recipe.pace))
+    return optax.chain(*parts)
 
-        updates, opt_state = optimizer.update(grads, opt_state, params)
-        weights = Weights(optax.apply_updates(params, updates), state)
-        return (weights, opt_state, balance), Trace(loss, weight, norm)
 
-    data = jax.tree.map(jnp.asarray, data)
-    start = initialise(recipe, init_key, data.inputs(data.pool[:2], recipe.window))
-    carry = start, optimizer.init(start.params), gaba.init(objective.tasks)
-    (weights, opt_state, _), history = jax.lax.scan(step, carry, jnp.arange(recipe.steps))
+class _Gradient(NamedTuple):
+    grads: PyTree
+    task_weights: Float[Array, " tasks"]
+    norms: Float[Array, " tasks"]
+    balance: gaba.GabaState
 
+
+def _fixed_gradient(
+    recipe: Recipe, constants: Constants, backward: Callable, balance: gaba.GabaState, index: Array
+) -> _Gradient:
+    """One backward pass. The tasks' own norms take more, so they are measured once a stretch."""
+    task_weights = recipe.objective.fixed_weights(constants.objective)
+    grads = backward(task_weights)
+
+    def measure() -> Array:
+        tasks = recipe.objective.tasks
+        return _norms([grads] if tasks == 1 else _each_task(backward, tasks))
+
+    is_due = index % stretch_of(recipe.steps) == 0
+    norms = jax.lax.cond(is_due, measure, lambda: jnp.zeros_like(task_weights))
+    return _Gradient(grads, task_weights, norms, balance)
+
+
+def _adaptive_gradient(
+    recipe: Recipe, constants: Constants, backward: Callable, balance: gaba.GabaState, index: Array
+) -> _Gradient:
+    """A backward pass per task, whose norms set the task weights."""
+    by_task = _each_task(backward, recipe.objective.tasks)
+    norms = _norms(by_task)
+    task_weights, balance = call(gaba.update, norms, balance, constants=constants.objective)
+    grads = jax.tree.map(lambda a, b: task_weights[0] * a + task_weights[1] * b, *by_task)
+    return _Gradient(grads, task_weights, norms, balance)
+
+
+def _each_task(backward: Callable, tasks: int) -> list[PyTree]:
+    return [backward(one_task) for one_task in jnp.eye(tasks)]
+
+
+def _norms(by_task: list[PyTree]) -> Float[Array, " tasks"]:
+    """Each task's gradient norm on the backbone, or on the heads if it has no parameters."""
+    part = "backbone" if jax.tree.leaves(by_task[0]["backbone"]) else "heads"
+    return jnp.stack([optax.tree.norm(grads[part]) for grads in by_task])
+
+
+def _condensed(history: Trace, stretch: int) -> Trace:
     def means(values: Array) -> Array:
-        padded = jnp.pad(values, ((0, -recipe.steps % stretch), (0, 0)), mode="edge")
-        return padded.reshape(-1, stretch, objective.tasks).mean(1)
+        padded = jnp.pad(values, ((0, -len(values) % stretch), (0, 0)), mode="edge")
+        return padded.reshape(-1, stretch, values.shape[1]).mean(1)
 
-    trace = Trace(means(history.loss), means(history.weight), history.norm[::stretch])
+    return Trace(means(history.loss), means(history.weight), history.norm[::stretch])
+
+
+def _is_frozen(first: _Progress, last: _Progress, trace: Trace) -> Bool[Array, ""]:
     late_norms = trace.norm[len(trace.norm) // 2 :, 0]
     stalled = jnp.all(late_norms == 0) | jnp.all(jnp.isinf(late_norms))
-    overflown = jnp.any(jnp.array([jnp.isinf(x).any() for x in jax.tree.leaves(opt_state)]))
-    still = optax.tree.norm(optax.tree.sub(weights.params, start.params)) == 0
-    return Fitted(weights, trace, stalled | overflown | still)
+    overflown = jnp.array([jnp.isinf(x).any() for x in jax.tree.leaves(last.optimizer)]).any()
+    unmoved = optax.tree.norm(optax.tree.sub(last.weights.params, first.weights.params)) == 0
+    return stalled | overflown | unmoved

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from rul_jax._arrays import Scalar
+from rul_jax.constants import NonNegative, Share
 
 
 class GabaState(NamedTuple):
@@ -32,9 +32,9 @@ def update(
     norms: Float[Array, " tasks"],
     state: GabaState,
     *,
-    smoothing: Scalar = 0.99,
-    floor: Scalar = 0.05,
-    warmup: Scalar = 100,
+    smoothing: Share = 0.99,
+    floor: Share = 0.05,
+    warmup: NonNegative = 100,
 ) -> tuple[Float[Array, " tasks"], GabaState]:
     """This step's task weights, which sum to 1 and carry no gradient, and the next state.
 

@@ -1,16 +1,21 @@
 """What a network's last layer means: one RUL, or a distribution over RUL."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import log_ndtr
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from rul_jax import losses
-from rul_jax.training.constants import Constants, call
+from rul_jax._arrays import Scalar
+from rul_jax.constants import call
+from rul_jax.data.fleet import REFERENCE_CAP
+from rul_jax.errors import name_of, require
+from rul_jax.training.rows import Labels
 
 Outputs = Float[Array, "batch size"]
 PerRow = Float[Array, " batch"]
@@ -18,58 +23,97 @@ PerRow = Float[Array, " batch"]
 _SPREAD = 0.064  # an untrained network's, as a share of the cap
 
 
+class Constants(NamedTuple):
+    """All that may differ between members that share a compilation. Any leaf may be traced.
+
+    Each part has a branch of its own, so a loss's ``eps`` is never taken for the optimiser's.
+    """
+
+    cap: Scalar = REFERENCE_CAP
+    loss: Mapping[str, Any] = {}
+    optimizer: Mapping[str, Any] = {}
+    objective: Mapping[str, Any] = {}
+    loss_index: int | Array = 0
+    """Which of the head's losses to train with."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Head:
+    scale_output: bool = True
+    longest: float = REFERENCE_CAP
+    """The highest label, which stands in for the cap where that is infinite."""
+
+    def span(self, cap: Scalar) -> Array:
+        """The size of the labels."""
+        return jnp.where(jnp.isfinite(cap), cap, self.longest)
+
+    def rul(self, outputs: Array, cap: Scalar) -> Array:
+        """RUL before any clipping. Scaled, an untrained network starts at a typical label."""
+        return self.span(cap) * (0.64 + 0.32 * outputs) if self.scale_output else outputs
+
+
 @dataclass(frozen=True)
-class PointHead:
-    """Predicts RUL. ``constants["loss"]`` indexes ``losses``, so they share one compilation."""
+class PointHead(_Head):
+    """Predicts RUL. Its losses are branches of one ``switch``, so they share a compilation."""
 
     losses: tuple[Callable, ...] = (losses.nasa,)
+    free_overshoot: bool = field(default=True, kw_only=True)
+    """A capped label says only "at least this", so going over it costs nothing."""
     size: ClassVar[int] = 1
 
-    def read(self, outputs: Outputs, constants: Constants) -> Outputs:
-        """RUL before it is clipped to the cap. An untrained network starts at a typical label."""
-        return constants["cap"] * (0.64 + 0.32 * outputs)
+    def read(self, outputs: Outputs, cap: Scalar) -> Outputs:
+        """RUL."""
+        return self.rul(outputs, cap)
 
-    def loss(
-        self, outputs: Outputs, rul: PerRow, censored: Bool[Array, " batch"], constants: Constants
-    ) -> PerRow:
+    def loss(self, outputs: Outputs, labels: Labels, constants: Constants) -> PerRow:
         """The chosen loss against capped labels."""
-        predictions = self.read(outputs, constants)[:, 0]
-        targets = jnp.minimum(rul, constants["cap"])
-        # A capped or censored label says only "at least this", so going over it costs nothing.
-        at_least = censored | (rul >= constants["cap"])
+        predictions = self.rul(outputs[:, 0], constants.cap)
+        targets = jnp.minimum(labels.rul, constants.cap)
+        at_least = labels.censored
+        if self.free_overshoot:
+            at_least |= labels.rul >= constants.cap
         predictions = jnp.where(at_least & (predictions > targets), targets, predictions)
-        branches = [
-            lambda p, t, loss=loss: jnp.broadcast_to(call(loss, p, t, constants=constants), p.shape)
-            for loss in self.losses
-        ]
-        index = jnp.asarray(constants.get("loss", 0), int)
-        return jax.lax.switch(index, branches, predictions, targets)
+        branches = [functools.partial(per_row, loss, constants.loss) for loss in self.losses]
+        return jax.lax.switch(constants.loss_index, branches, predictions, targets)
+
+
+def per_row(loss: Callable, constants: Mapping, predictions: PerRow, targets: PerRow) -> PerRow:
+    """One loss value per row. A loss that returns its batch's mean is given one row at a time."""
+
+    def of_batch(predictions: PerRow, targets: PerRow) -> Array:
+        return jnp.asarray(call(loss, predictions, targets, constants=constants), predictions.dtype)
+
+    values = of_batch(predictions, targets)
+    if values.ndim == 0:
+        return jax.vmap(of_batch)(predictions[:, None], targets[:, None])
+    require(values.shape == targets.shape, f"{name_of(loss)} must return one value per sample")
+    return values
 
 
 @dataclass(frozen=True)
-class DistributionHead:
+class DistributionHead(_Head):
     """Predicts a normal distribution over RUL, whose mass beyond the cap means "at least"."""
 
+    losses: ClassVar[tuple[Callable, ...]] = ()
     size: ClassVar[int] = 2
 
-    def read(self, outputs: Outputs, constants: Constants) -> Outputs:
+    def read(self, outputs: Outputs, cap: Scalar) -> Outputs:
         """Mean and standard deviation."""
-        spread = _SPREAD * constants["cap"] * jnp.exp(jnp.clip(outputs[:, 1:] / 2, -2.5, 2.5))
-        return jnp.hstack([PointHead().read(outputs[:, :1], constants), spread])
+        spread = _SPREAD * self.span(cap) * jnp.exp(jnp.clip(outputs[:, 1:] / 2, -2.5, 2.5))
+        return jnp.hstack([self.rul(outputs[:, :1], cap), spread])
 
-    def loss(
-        self, outputs: Outputs, rul: PerRow, censored: Bool[Array, " batch"], constants: Constants
-    ) -> PerRow:
+    def loss(self, outputs: Outputs, labels: Labels, constants: Constants) -> PerRow:
         """The censored negative log-likelihood, weighted by the variance.
 
         The weight gives the mean the gradient of MSE. Without it, a wide spread excuses a bad mean.
         """
-        mean, spread = self.read(outputs, constants).T / constants["cap"]
-        z = (jnp.minimum(rul / constants["cap"], 1) - mean) / spread
-        at_least = censored | (rul >= constants["cap"])
-        # Measuring the spread from its floor keeps the loss positive.
-        surprise = jnp.where(at_least, -log_ndtr(-z), z**2 / 2 + jnp.log(spread / _SPREAD) + 2.5)
-        return 5 * surprise * jax.lax.stop_gradient(spread / _SPREAD) ** 2
+        mean, spread = self.read(outputs, constants.cap).T
+        z = (jnp.minimum(labels.rul, constants.cap) - mean) / spread
+        width = spread / (_SPREAD * self.span(constants.cap))
+        exactly = z**2 / 2 + jnp.log(width) + 2.5  # from the spread's floor, so it stays positive
+        at_least = labels.censored | (labels.rul >= constants.cap)
+        surprise = jnp.where(at_least, -log_ndtr(-z), exactly)
+        return 5 * surprise * jax.lax.stop_gradient(width) ** 2
 
 
 Head = PointHead | DistributionHead

@@ -1,13 +1,16 @@
 """How the RUL task and the health-state task are put together."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rul_jax import losses
+from rul_jax.constants import NON_NEGATIVE, POSITIVE, SHARE, Constant, constants_of
 from rul_jax.training import gaba
-from rul_jax.training.constants import Constants, constants_of
+from rul_jax.training.rows import Labels
 
 HEALTH_STATES = ("normal", "degrading", "critical")
 
@@ -21,13 +24,24 @@ class Objective(NamedTuple):
     adaptive: bool = False
     """`gaba` sets the task weights."""
 
-    def defaults(self) -> dict[str, float | None]:
-        """The constants that balance the tasks."""
-        if self.adaptive:
-            return constants_of(gaba.update, after=2)
-        return {"task_weight": 0.5} if self.tasks > 1 else {}
+    # The defaults of the health task's constants.
+    gamma: float = 0.0
+    degrading: float = 80.0
+    critical: float = 30.0
 
-    def fixed_weights(self, constants: Constants) -> Array:
+    def constants(self) -> dict[str, Constant]:
+        """Those that balance the tasks, and those of the health task."""
+        if self.tasks == 1:
+            return {}
+        fixed = {"task_weight": Constant(0.5, SHARE)}
+        balance = constants_of(gaba.update, after=2) if self.adaptive else fixed
+        return balance | {
+            "gamma": Constant(self.gamma, NON_NEGATIVE),
+            "degrading": Constant(self.degrading, POSITIVE),
+            "critical": Constant(self.critical, POSITIVE),
+        }
+
+    def fixed_weights(self, constants: Mapping[str, Any]) -> Array:
         """The task weights when they are not adaptive. ``task_weight`` is that of RUL."""
         if self.tasks == 1:
             return jnp.ones(1)
@@ -50,3 +64,10 @@ def health_state(rul: ArrayLike, degrading: ArrayLike, critical: ArrayLike) -> A
     [0, 1, 1, 2]
     """
     return jnp.less_equal(rul, degrading).astype(int) + jnp.less_equal(rul, critical)
+
+
+def health_losses(logits: Array, labels: Labels, constants: Mapping[str, Any]) -> Array:
+    """Each row's loss in the health task. A censored row counts only while it is surely normal."""
+    state = health_state(labels.rul, constants["degrading"], constants["critical"])
+    known = ~labels.censored | (state == 0)
+    return known * losses.focal(logits, state, gamma=constants["gamma"])

@@ -1,0 +1,152 @@
+"""What a method is, and what it hands back."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from rul_jax.methods.checks import health_figures, status_of
+from rul_jax.scoring import Predictions, Scoring
+from rul_jax.sweep import Members, Sweep
+from rul_jax.training import Constants, Recipe, Rows, Trace, Weights
+from rul_jax.training.fit import stretch_of
+
+
+class Effort(NamedTuple):
+    """What training cost."""
+
+    members: int = 0
+    member_steps: int = 0
+    train_seconds: float = 0.0
+    """Training and prediction, less compilation."""
+
+    def plus(self, other: "Effort") -> "Effort":
+        """Both together."""
+        return Effort(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
+
+
+class Normals(NamedTuple):
+    """A distribution member's means and spreads, from which any loss can be decoded."""
+
+    validation: Float[np.ndarray, "members seeds units cuts 2"]
+    test: Float[np.ndarray, "members folds seeds cases 2"]
+    widening: Float[np.ndarray, "members folds+1"]
+    """The factor on the spread: one per fold, and then that for the test units."""
+
+
+class Stage(NamedTuple):
+    """The members that one method trained. A row's ``member`` column indexes them."""
+
+    weights: dict[str, Float[np.ndarray, "members folds seeds ..."]]
+    """By `leaf_names`."""
+    trace: Trace
+    """``[member, stretch, task]``, averaged over folds and seeds."""
+    steps: Int[np.ndarray, " stretches"]
+    """The step at which each stretch begins."""
+    normals: Normals | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Rows of a table, their predictions, and the members behind them."""
+
+    rows: pd.DataFrame
+    """A point's columns, and its ``method``, ``member`` and ``status``."""
+    predictions: Predictions
+    """A method leaves them unclipped; `combine` clips them."""
+    stages: dict[str, Stage] = field(default_factory=dict)
+    effort: Effort = Effort()
+
+    def take(self, rows: Any) -> "Outcome":
+        """Some of the rows, by position."""
+        taken = self.rows.iloc[rows].reset_index(drop=True)
+        return dataclasses.replace(self, rows=taken, predictions=self.predictions.take(rows))
+
+
+Readout = Callable[[Float[Array, "... size"]], Float[Array, "..."]]
+
+
+class Method(abc.ABC):
+    """A way from points to predictions."""
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
+        """Predictions for the points."""
+
+    def recipe(self, recipe: Recipe) -> Recipe:
+        """The recipe of this method's members, given the sweep's."""
+        return recipe
+
+    def readout(self, recipe: Recipe, row: pd.DataFrame, stage: Stage) -> Readout:
+        """How one row turns what its members' heads say into RUL."""
+        return lambda said: said[..., 0]
+
+
+class Trainer(Method):
+    """A method that gives each point a model of its own, trained on that point's loss."""
+
+    @abc.abstractmethod
+    def fit_one(
+        self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
+    ) -> Weights:
+        """One member from start to finish, as a pure function."""
+
+
+def leaf_names(tree: Any) -> list[str]:
+    """The names under which a pytree's leaves are stored, such as ``params/heads/0/bias``."""
+    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
+    return [jax.tree_util.keystr(path, simple=True, separator="/") for path in paths]
+
+
+def stretch_starts(steps: int) -> Int[np.ndarray, " stretches"]:
+    """`Stage.steps` for one run of `training.fit`."""
+    return np.arange(0, steps, stretch_of(steps))
+
+
+def outcome_of(
+    name: str,
+    sweep: Sweep,
+    points: pd.DataFrame,
+    members: Members,
+    seconds: float,
+    *,
+    steps: int | None = None,
+) -> Outcome:
+    """The outcome of members that were trained for ``steps`` each, one per point."""
+    steps = sweep.recipe.steps if steps is None else steps
+    fitted = members.fitted
+    rows = points.reset_index(drop=True).assign(
+        method=name,
+        member=np.arange(len(points)),
+        status=status_of(sweep, points, members),
+        **health_figures(sweep, points, members),
+    )
+    weights = dict(zip(leaf_names(fitted.weights), jax.tree.leaves(fitted.weights), strict=True))
+    trace = Trace(*(curve.mean((1, 2)) for curve in fitted.trace))
+    stage = Stage(weights, trace, stretch_starts(steps))
+    effort = Effort(fitted.frozen.size, fitted.frozen.size * steps, seconds)
+    return Outcome(rows, sweep.problem.split(members.answers[0][..., 0]), {name: stage}, effort)
+
+
+def combine(outcomes: Sequence[Outcome], scoring: Scoring) -> Outcome:
+    """The outcomes one after another, with their predictions clipped as the scoring asks."""
+    rows = pd.concat([outcome.rows for outcome in outcomes], ignore_index=True)
+    parts = zip(*(outcome.predictions for outcome in outcomes), strict=True)
+    predictions = Predictions(*map(np.concatenate, parts))
+    low, high = scoring.bounds(rows.cap.to_numpy())
+    for values in predictions:
+        np.clip(values, low, high[:, None, None, None], out=values)
+    stages: dict[str, Stage] = {}
+    effort = Effort()
+    for outcome in outcomes:
+        stages |= outcome.stages
+        effort = effort.plus(outcome.effort)
+    return Outcome(rows, predictions, stages, effort)

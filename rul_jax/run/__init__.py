@@ -1,0 +1,1 @@
+"""A finished sweep: how settings become values, the typed `Run`, its model and its folder."""

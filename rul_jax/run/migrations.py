@@ -1,0 +1,29 @@
+"""Bring the contents of an older run folder up to today's format, in memory."""
+
+import numpy as np
+
+from rul_jax.run.stored import Stored
+
+
+def _from_1(old: Stored) -> Stored:
+    """Format 1 had one protocol and one pair of axes, and kept only the ensemble's test answers."""
+    settings, data = old.info["settings"], old.info["data"]
+    protocol = {"method": "train", "clip_gradients": None if settings["optimizer"] else 1.0}
+    settings = settings | {"protocol": protocol, "metrics": {}, "axes": ["rmse", "score"]}
+
+    folds, _, channels = old.weights["scaler/projection"].shape
+    features = 5 * channels + 1 if settings["features"] == "history" else channels
+    cap = settings["cap"]
+    data = data | {"feature_shape": [features], "usual_life": cap, "longest": cap}
+
+    arrays = old.arrays | {"test_members": old.arrays["test_predictions"][:, None, None]}
+    steps = old.info["steps"]
+    for stage in ("train", "distribution"):
+        if f"{stage}/loss" in arrays:
+            arrays[f"{stage}/steps"] = np.arange(0, steps, -(-steps // 30))
+    weights = old.weights | {"scaler/output": np.zeros((folds, 2, 0))}
+    return Stored(old.info | {"settings": settings, "data": data}, old.table, arrays, weights)
+
+
+MIGRATIONS = {1: _from_1}
+"""From each older format to the next."""

@@ -1,0 +1,281 @@
+"""A finished sweep, and what can be read off it."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from rul_jax import analysis
+from rul_jax.errors import InputError, require, require_known
+from rul_jax.run import stored
+from rul_jax.run.model import Model, model_of
+from rul_jax.run.own import Custom
+from rul_jax.run.record import Record
+from rul_jax.scoring import UnitFigures, figures_on_test, unit_figures
+
+FEW_FAILURES = 10
+"""Below this many failed units, a bootstrap interval is not worth stating."""
+
+NO_VALIDATION = "This run trained on all units, so it has no validation figures and no picks."
+
+
+class Run(Record):
+    """Everything that a sweep found. `Record` lists its fields."""
+
+    def __repr__(self) -> str:
+        return f"<Run on {self.data.name}: {len(self.results)} points, picks {self.picks}>"
+
+    # The table.
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """The candidates: a row per grid point and requested method."""
+        return self.table[self.table.candidate].drop(columns="candidate")
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        """The candidates that no other beats on validation, in order along the first axis."""
+        results = self.results
+        return results[results.on_frontier].sort_values(self.scoring.columns[0])
+
+    @cached_property
+    def sound(self) -> pd.DataFrame:
+        """The rows of ``table`` none of whose members was flagged."""
+        return self.table[self.table.status == "ok"]
+
+    @cached_property
+    def candidates(self) -> pd.DataFrame:
+        """The sound rows that were asked for."""
+        return self.sound[self.sound.candidate]
+
+    @cached_property
+    def shifts(self) -> pd.DataFrame:
+        """The sound rows of the shift baseline."""
+        return self.sound[self.sound.method == "shift"]
+
+    @property
+    def compared(self) -> pd.DataFrame:
+        """The sound candidates, and the shift baseline."""
+        return self.sound[self.sound.candidate | (self.sound.method == "shift")]
+
+    @cached_property
+    def swept(self) -> list[str]:
+        """The constants that differ between grid points."""
+        return [name for name in self.constants if self.table[name].nunique() > 1]
+
+    def varying(self, rows: pd.DataFrame) -> list[str]:
+        """The constants, or the shift, that vary within some rows of ``table``."""
+        return [name for name in (*self.swept, "shift") if rows[name].nunique() > 1]
+
+    def describe(self, row: int) -> str:
+        """A row in a few words, such as ``branch nasa early_scale=13 late_scale=10``."""
+        return self._descriptions[row]
+
+    @cached_property
+    def _descriptions(self) -> list[str]:
+        names = [*self.swept, "shift"]
+        return [
+            " ".join([method, loss, *(f"{k}={v:.4g}" for k, v in values.items() if pd.notna(v))])
+            for method, loss, values in zip(
+                self.table.method,
+                self.table.loss,
+                self.table[names].to_dict("records"),
+                strict=True,
+            )
+        ]
+
+    # Choices, all of which are made on validation units.
+
+    @property
+    def is_validated(self) -> bool:
+        """Whether any units were held out. If not, there are no picks."""
+        return bool(self.units.validation)
+
+    def require_validation(self) -> None:
+        """Refuse what cannot be done without validation units."""
+        require(self.is_validated, f"{NO_VALIDATION} Name a row, or sweep again with folds.")
+
+    @property
+    def lead(self) -> str:
+        """The figure that the default pick is best in: ``score``, or else the first axis."""
+        return "score" if "score" in self.scoring.axes else self.scoring.axes[0]
+
+    @cached_property
+    def picks(self) -> dict[str, int]:
+        """The best row on each axis, by that axis's name; the ``knee``; and maybe ``limit``."""
+        if not self.is_validated:
+            return {}
+        front = self.frontier
+        first, second = self.scoring.axes
+        knee = analysis.knee(front[self.scoring.columns].to_numpy())
+        picks = {first: front.index[0], second: front.index[-1], "knee": front.index[knee]}
+        most = self.settings.max_late
+        if most is not None and (self.candidates.val_late <= most).any():
+            picks["limit"] = self.pick(val_late=most)
+        return {name: int(row) for name, row in picks.items()}
+
+    @cached_property
+    def baselines(self) -> dict[str, int]:
+        """The rows of the plain MSE model, and of its best shift in the `lead` figure."""
+        figure = self.shifts[f"val_{self.lead}"].dropna()
+        return {"MSE": self.mse_row} | ({"shift": int(figure.idxmin())} if len(figure) else {})
+
+    def pick(self, lowest: str = "val_rmse", **at_most: float) -> int:
+        """The candidate that is best under limits, such as ``pick("val_rmse", val_late=0.2)``."""
+        self.require_validation()
+        rows = self.candidates
+        for column in (lowest, *at_most):
+            require_known("validation figure", column, [c for c in rows if c.startswith("val_")])
+        for column, limit in at_most.items():
+            least = rows[column].min()
+            rows = rows[rows[column] <= limit]
+            require(len(rows), f"no point has {column} at most {limit}; the least is {least:.3g}")
+        return int(rows[lowest].idxmin())
+
+    def row(self, pick: str | int | None = None) -> int:
+        """The row that a pick, a baseline, a figure's name or a number stands for."""
+        name = self.lead if pick is None else str(pick)
+        named = self.picks | self.baselines
+        if name in named:
+            return named[name]
+        if name.isdecimal() and int(name) in self.sound.index:
+            return int(name)
+        self.require_validation()
+        if f"val_{name}" in self.table:
+            return self.pick(f"val_{name}")
+        raise InputError(f"unknown pick {pick!r}; choose from {', '.join(named)} or a sound row")
+
+    # Predictions.
+
+    def model(
+        self, pick: str | int | None = None, *, fold: int | None = None, seed: int | None = None
+    ) -> Model:
+        """A row as a pure function: the ensemble, or the members of one fold or seed, or one."""
+        return model_of(self, self.row(pick), fold, seed)
+
+    @property
+    def cap(self) -> float:
+        """The cap on the labels that results are scored against."""
+        return self.scoring.cap
+
+    @property
+    def scales(self) -> dict[str, float]:
+        """The scoring constants, as keyword arguments for `rul_jax.metrics`."""
+        return self.scoring.scales
+
+    @property
+    def span(self) -> float:
+        """The size of the labels: the cap, or with none the highest label."""
+        return self.cap if np.isfinite(self.cap) else self.data.extent.longest
+
+    def ceiling(self, row: int) -> float:
+        """The highest label that a row can speak for: the lower of its training cap and `span`."""
+        return min(self.table.cap[row], self.span)
+
+    @property
+    def val_targets(self) -> Float[np.ndarray, "units cuts"]:
+        """Capped validation labels."""
+        return self.scoring.targets(self.truth.validation)
+
+    @cached_property
+    def unit_figures(self) -> UnitFigures:
+        """Each validation unit's mean squared error, mean score and so on."""
+        self.require_validation()
+        return unit_figures(self.members.validation, self.val_targets, **self.scales)
+
+    @property
+    def by_unit(self) -> dict[str, Float[np.ndarray, "rows seeds units"]]:
+        """`unit_figures`, by name."""
+        return self.unit_figures._asdict()
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """The test predictions of each pick, or with no picks of each candidate, beside labels."""
+        rows = self.picks or {f"row {row}": row for row in self.candidates.index}
+        found = self.members.test[list(rows.values())]
+        if self.scoring.ensemble:
+            names, found = list(rows), found.mean((1, 2))
+        else:
+            members = np.ndindex(found.shape[1:3])
+            suffixes = [f", fold {fold}, seed {seed}" for fold, seed in members]
+            names = [name + suffix for name in rows for suffix in suffixes]
+        rul = self.truth.test
+        columns = {
+            "pick": np.repeat(names, len(rul)),
+            "unit": np.tile(self.units.test, len(names)),
+            "prediction": found.ravel(),
+            "target": np.tile(self.scoring.targets(rul), len(names)),
+            "target_uncapped": np.tile(rul, len(names)),
+        }
+        return pd.DataFrame(columns)
+
+    def test_table(self) -> pd.DataFrame:
+        """Single models on the test units: a row per candidate and seed.
+
+        With folds, each figure is the mean over that seed's models, one from each fold.
+        """
+        require(self.units.test, "this run has no test units")
+        require(self.has_test_members, "this run's folder kept only the ensemble's predictions")
+        rows = self.results[["method", "loss", *self.constants, "shift", "status"]]
+        found = self.members.test[rows.index]
+        _, folds, seeds, cases = found.shape
+
+        at_hand = {k: v for k, v in self.scoring.metrics.items() if not isinstance(v, Custom)}
+        scoring = dataclasses.replace(self.scoring, metrics=at_hand, axes=("rmse", "score"))
+        figures = figures_on_test(found.reshape(len(rows), -1, cases), self.truth.test, scoring)
+        columns = {
+            f"test_{name}": values.reshape(len(rows), folds, seeds).mean(1).ravel()
+            for name, values in figures.items()
+        }
+        table = rows.loc[rows.index.repeat(seeds)].reset_index(names="row")
+        return table.assign(seed=np.tile(np.arange(seeds), len(rows)), **columns)
+
+    # Statistics.
+
+    @cached_property
+    def gain(self) -> analysis.Interval | None:
+        """Mean score saved against the best shift, corrected for picking the best of many.
+
+        The shift is not corrected in that way, so that a noisy choice of it cannot make a gain.
+        ``None`` where there is nothing to compare, or too few failures to tell.
+        """
+        ours = self.candidates.index.difference(self.shifts.index)
+        if ours.empty or self.shifts.empty or len(self.units.validation) < FEW_FAILURES:
+            return None
+        score = self.unit_figures.score
+        return analysis.selected_gain(score[ours], score[[self.shifts.val_score.idxmin()]])
+
+    @property
+    def reference(self) -> Float[np.ndarray, "2"]:
+        """The hypervolume's reference point: half as bad again as the MSE model, on both axes."""
+        mse = self.table.loc[self.mse_row, self.scoring.columns].to_numpy(float)
+        return mse + np.abs(mse) / 2
+
+    @property
+    def hypervolumes(self) -> dict[str, float]:
+        """The validation hypervolume of each method."""
+        by_method = self.compared.groupby("method", sort=False) if self.is_validated else ()
+        return {
+            str(method): analysis.hypervolume(rows[self.scoring.columns].to_numpy(), self.reference)
+            for method, rows in by_method
+        }
+
+    # The fields as the run folder has them.
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The facts in ``run.json``."""
+        return stored.info_of(self)
+
+    @cached_property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The contents of ``arrays.safetensors``."""
+        return stored.arrays_of(self)
+
+    @cached_property
+    def weights(self) -> dict[str, np.ndarray]:
+        """The contents of ``weights.safetensors``."""
+        return stored.weights_of(self)

@@ -1,0 +1,125 @@
+"""A `Record` as the flat arrays and plain data that its folder holds, and back."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rul_jax.data import Scaler
+from rul_jax.data.novelty import Envelope
+from rul_jax.methods import Effort, Stage
+from rul_jax.methods.base import Normals
+from rul_jax.run.design import Extent
+from rul_jax.run.own import from_json
+from rul_jax.run.record import Platform, Record, Source, Units
+from rul_jax.scoring import Predictions, Truth
+from rul_jax.training import Trace
+
+Arrays = dict[str, np.ndarray]
+
+_NORMALS = ("val_normals", "test_normals", "widening")
+
+
+class Stored(NamedTuple):
+    """The contents of a run folder."""
+
+    info: dict[str, Any]
+    """``run.json``"""
+    table: pd.DataFrame
+    arrays: Arrays
+    weights: Arrays
+
+
+def info_of(record: Record) -> dict[str, Any]:
+    """The facts about a run, as ``run.json`` has them."""
+    data = record.data._asdict()
+    origin, extent = data.pop("origin"), data.pop("extent")
+    return {
+        "data": data | extent._asdict() | origin,
+        **record.platform._asdict(),
+        "steps": record.steps,
+        **record.effort._asdict(),
+        "constants": record.constants,
+        "mse_row": record.mse_row,
+        "val_units": record.units.validation,
+        "test_units": record.units.test,
+    }
+
+
+def arrays_of(record: Record) -> Arrays:
+    """Predictions, labels and training curves, as ``arrays.safetensors`` has them."""
+    arrays = {
+        "val_predictions": record.members.validation,
+        "val_rul": record.truth.validation,
+        "val_life": record.units.life,
+        "val_fold": record.units.fold,
+        "test_members": record.members.test,
+        "test_predictions": record.test_ensemble,
+        "test_rul": record.truth.test,
+    }
+    for name, stage in record.stages.items():
+        arrays |= _under(name, {**stage.trace._asdict(), "steps": stage.steps})
+        if stage.normals:
+            arrays |= dict(zip(_NORMALS, stage.normals, strict=True))
+    return arrays
+
+
+def weights_of(record: Record) -> Arrays:
+    """Scalers and members' weights, as ``weights.safetensors`` has them."""
+    by_fold = map(np.stack, zip(*record.scalers, strict=True))
+    weights = _under("scaler", dict(zip(Scaler._fields, by_fold, strict=False)))
+    if record.envelope:
+        weights |= _under("envelope", record.envelope._asdict())
+    for name, stage in record.stages.items():
+        weights |= _under(name, stage.weights)
+    return weights
+
+
+def record_of(stored: Stored) -> Record:
+    """The inverse of the functions above."""
+    info, table, arrays, weights = stored
+    scalers, envelope = _within("scaler", weights), _within("envelope", weights)
+    by_fold = zip(*Scaler(**scalers), strict=True) if scalers else ()
+    trained = [name for name in table.method.unique() if f"{name}/steps" in arrays]
+    return Record(
+        settings=from_json(info["settings"]),
+        data=_source(info["data"]),
+        units=Units(info["val_units"], arrays["val_life"], arrays["val_fold"], info["test_units"]),
+        truth=Truth(arrays["val_rul"], arrays["test_rul"]),
+        table=table,
+        constants=info["constants"],
+        mse_row=info["mse_row"],
+        members=Predictions(arrays["val_predictions"], arrays["test_members"]),
+        stages={name: _stage(name, stored) for name in trained},
+        scalers=[Scaler(*fields) for fields in by_fold],
+        envelope=Envelope(**envelope) if envelope else None,
+        steps=info["steps"],
+        effort=Effort(*(info[name] for name in Effort._fields)),
+        platform=Platform(info["versions"], info["device"]),
+    )
+
+
+def _source(data: Mapping[str, Any]) -> Source:
+    rest = dict(data)
+    extent = Extent(*(float(rest.pop(name)) for name in Extent._fields))
+    plain = {name: rest.pop(name) for name in Source._fields if name not in ("extent", "origin")}
+    return Source(**plain, extent=extent, origin=rest)
+
+
+def _stage(name: str, stored: Stored) -> Stage:
+    curves = _within(name, stored.arrays)
+    steps = curves.pop("steps")
+    normals = None
+    if name == "distribution":
+        normals = Normals(*(stored.arrays[key] for key in _NORMALS))
+    return Stage(_within(name, stored.weights), Trace(**curves), steps, normals)
+
+
+def _under(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
+    return {f"{prefix}/{name}": values for name, values in arrays.items()}
+
+
+def _within(prefix: str, arrays: Arrays) -> dict[str, Any]:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): arrays[name] for name in arrays if name.startswith(start)}

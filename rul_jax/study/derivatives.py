@@ -1,0 +1,130 @@
+"""Derivatives of validation figures by the constants, taken through the whole of training."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from rul_jax import metrics
+from rul_jax.data import Dataset, load
+from rul_jax.data.sources import Data
+from rul_jax.errors import InputError, require
+from rul_jax.methods import Trainer
+from rul_jax.models import Backbone
+from rul_jax.run.design import design_sweep
+from rul_jax.run.model import method_of
+from rul_jax.run.own import require_own
+from rul_jax.run.run import Run
+from rul_jax.settings import Columns
+from rul_jax.sweep import Problem, member_key
+from rul_jax.training import Recipe, Rows, answer
+
+_NUDGE = 0.01  # of a constant's value, for the central differences
+
+
+def original_data(run: Run, data: Data = None) -> Dataset:
+    """Read the run's data again in the same way, from ``data`` or else from where it was."""
+    if isinstance(data, Dataset):
+        return data
+    origin = run.data.origin
+    require(data is not None or "source" in origin, "the run's data was in memory; pass it as data")
+    columns = Columns(**origin.get("layout", {}).get("columns", {}))
+    return load(origin["source"] if data is None else data, columns)
+
+
+def training_derivatives(run: Run, data: Dataset, pick: str | int | None = None) -> pd.DataFrame:
+    """For the first fold and seed, beside central differences of 1%.
+
+    A loss whose gradient jumps (`nasa`, `nasa_clipped`, `blend`, `pinball`) or a ReLU can make the
+    two disagree.
+    """
+    row = run.row(pick)
+    method = method_of(run, row)
+    if not isinstance(method, Trainer):
+        raise InputError("derivatives through training need the branch or the train method")
+    require(data.train.digest() == run.data.sha256["train"], "the data has changed")
+    recipe, problem = _as_trained(run, data)
+    point = run.table.loc[row]
+    fixed = {name: np.float32(point[name]) for name in run.constants if pd.notna(point[name])}
+    fixed["loss"] = list(recipe.losses).index(point.loss)  # type: ignore[assignment]
+    names = _differentiable(recipe, point)
+    cuts = problem.folds.cuts[problem.folds.held_out == 0].ravel()
+
+    def validate(values: Float[Array, " constants"], rows: Rows) -> Float[Array, "2"]:
+        constants = recipe.constants(fixed | dict(zip(names, values, strict=True)))
+        weights = method.fit_one(recipe, constants, member_key(run.settings.seed, 0, 0), rows)
+        said = answer(recipe, weights, constants, rows, jnp.asarray(cuts))[0][:, 0]
+        predictions = jnp.clip(said, *run.scoring.bounds(point.cap))
+        targets = jnp.minimum(rows.rul[cuts], run.cap)
+        score = metrics.mean_nasa_score(predictions, targets, **run.scales)
+        return jnp.stack([metrics.rmse(predictions, targets), score])
+
+    values = np.array([fixed[name] for name in names])
+    nudges = np.diag(_NUDGE * values)
+    # The default precision of products on a GPU or TPU is too coarse for either estimate.
+    with jax.default_matmul_precision("highest"):
+        # Forward mode keeps no history of the steps, so memory does not grow with their number.
+        derivatives = jax.jit(jax.jacfwd(validate))(values, problem.rows(0)).T
+        each = jax.jit(jax.vmap(validate, (0, None)))
+        ends = each(np.vstack([values + nudges, values - nudges]), problem.rows(0))
+    return _compared(names, values, np.asarray(derivatives), np.asarray(ends))
+
+
+def _as_trained(run: Run, data: Dataset) -> tuple[Recipe, Problem]:
+    """The run's own recipe and problem."""
+    run.require_validation()
+    require_own(run.settings, "model", "loss", "optimizer", "features")
+    design = design_sweep(dataclasses.replace(run.settings, method="train"), data)
+    problem = design.problem(dataclasses.replace(data, test=None))
+    backbone = _for_forward_mode(design.recipe.backbone)
+    return dataclasses.replace(design.recipe, backbone=backbone), problem
+
+
+def _for_forward_mode(backbone: Backbone) -> Backbone:
+    """Forward mode cannot see into a ``custom_vjp``, but `jax.vjp` turns one into plain steps."""
+
+    def apply(params: Any, state: Any, inputs: Array, key: Any) -> Any:
+        if key is not None:  # in training, `fit` takes a vjp itself
+            return backbone.apply(params, state, inputs, key)
+        outputs, _, state = jax.vjp(
+            lambda params, inputs: backbone.apply(params, state, inputs, None),
+            params,
+            inputs,
+            has_aux=True,
+        )
+        return outputs, state
+
+    return backbone._replace(apply=apply)
+
+
+def _differentiable(recipe: Recipe, point: pd.Series) -> list[str]:
+    """The point's loss's constants, its learning rate and its weight decay; but none that is 0."""
+    rates = [slot for slot in recipe.shared if slot.name in ("learning_rate", "weight_decay")]
+    columns = [recipe.columns[slot] for slot in (*recipe.own(recipe.losses[point.loss]), *rates)]
+    names = [column for column in columns if point.get(column)]
+    require(names, "this pick has no constants to differentiate by")
+    return names
+
+
+def _compared(
+    names: list[str],
+    values: Float[np.ndarray, " constants"],
+    derivatives: Float[np.ndarray, "constants 2"],
+    ends: Float[np.ndarray, "2*constants 2"],
+) -> pd.DataFrame:
+    above, below = np.split(ends, 2)
+    differences = (above - below) / (2 * _NUDGE * values[:, None])
+    rounding = 1e-4 * above / np.abs(values[:, None])
+    columns = {
+        "constant": np.repeat(names, 2),
+        "value": np.repeat(values, 2),
+        "metric": ["rmse", "score"] * len(names),
+        "derivative": derivatives.ravel(),
+        "finite difference": differences.ravel(),
+        "agree": np.isclose(derivatives, differences, rtol=0.1, atol=rounding).ravel(),
+    }
+    return pd.DataFrame(columns)

@@ -1,0 +1,113 @@
+"""A backbone with one linear layer per task on top: its weights, and what it says."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from rul_jax import losses
+from rul_jax.errors import require
+from rul_jax.training.objectives import HEALTH_STATES, health_losses
+from rul_jax.training.recipe import Constants, Recipe
+from rul_jax.training.rows import Labels, Rows
+
+Layer = dict[str, Array]
+"""A ``kernel`` and a ``bias``; or nothing, on top of a model that gives one number itself."""
+
+
+class Weights(NamedTuple):
+    """A member's ``backbone`` and ``heads`` parameters, and its backbone's untrained state."""
+
+    params: PyTree
+    state: PyTree
+
+    @property
+    def rul_layer(self) -> Layer:
+        """The last layer of the RUL task, which is the identity if the model needs none."""
+        return self.params["heads"][0] or {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros((1, 1))}
+
+    def with_rul_layer(self, layer: Layer) -> "Weights":
+        """These weights with another `rul_layer`."""
+        heads = [layer, *self.params["heads"][1:]]
+        return self._replace(params=self.params | {"heads": heads})
+
+
+def initialise(recipe: Recipe, key: PRNGKeyArray, inputs: Array) -> Weights:
+    """Fresh weights for the backbone and for one linear layer per task."""
+    backbone_key, *head_keys = jax.random.split(key, 3)
+    params, state = recipe.backbone.init(backbone_key, inputs)
+    features = jax.eval_shape(lambda: recipe.backbone.apply(params, state, inputs, None)[0])
+    require(features.shape[:1] == inputs.shape[:1], "the model must return a row per input row")
+    width = features.size // len(inputs)
+    sizes = (recipe.head.size, len(HEALTH_STATES))[: recipe.objective.tasks]
+
+    is_regressor = width == 1 and jax.tree.leaves(params)
+    if is_regressor:
+        require(sizes == (1,), "this method or objective needs a model that returns many features")
+        return Weights({"backbone": params, "heads": [{}]}, state)
+    heads = [
+        {"kernel": jax.random.normal(key, (size, width)) / width**0.5, "bias": jnp.zeros((size, 1))}
+        for key, size in zip(head_keys, sizes, strict=False)
+    ]
+    return Weights({"backbone": params, "heads": heads}, state)
+
+
+def features_of(
+    recipe: Recipe, weights: Weights, inputs: Array, key: PRNGKeyArray | None = None
+) -> tuple[Float[Array, "batch width"], PyTree]:
+    """The backbone's features and its new state. A ``key`` means training."""
+    features, state = recipe.backbone.apply(weights.params["backbone"], weights.state, inputs, key)
+    return features.reshape(inputs.shape[0], -1), state
+
+
+def outputs_of(weights: Weights, features: Float[Array, "batch width"]) -> list[Array]:
+    """Each task's raw outputs."""
+    return [
+        (layer["kernel"] @ features.T + layer["bias"]).T if layer else features
+        for layer in weights.params["heads"]
+    ]
+
+
+def forward(
+    recipe: Recipe, weights: Weights, constants: Constants | Mapping[str, Any], inputs: Array
+) -> list[Array]:
+    """The RUL head's reading of ``inputs`` and, with two tasks, the health logits."""
+    cap = (constants if isinstance(constants, Constants) else recipe.constants(constants)).cap
+    features, _ = features_of(recipe, weights, inputs)
+    rul, *health = outputs_of(weights, features)
+    return [recipe.head.read(rul, cap), *health]
+
+
+def in_batches(recipe: Recipe, function: Callable, data: Rows, rows: Int[Array, " rows"]) -> Any:
+    """``function(inputs)`` at ``rows``, a batch at a time so that it needs no more memory."""
+    padded = jnp.pad(rows, (0, -len(rows) % recipe.batch))
+    batches = padded.reshape(-1, recipe.batch)
+    results = jax.lax.map(lambda rows: function(data.inputs(rows, recipe.window)), batches)
+    return jax.tree.map(lambda x: x.reshape(len(padded), -1)[: len(rows)], results)
+
+
+def answer(
+    recipe: Recipe, weights: Weights, constants: Constants, data: Rows, rows: Int[Array, " rows"]
+) -> list[Array]:
+    """`forward` at some of the data's rows."""
+    return in_batches(recipe, lambda x: forward(recipe, weights, constants, x), data, rows)
+
+
+def rul_losses(recipe: Recipe, constants: Constants, outputs: Array, labels: Labels) -> Array:
+    """Each row's loss in the RUL task."""
+    values = recipe.head.loss(outputs, labels, constants)
+    if recipe.objective.failure_biased:
+        values *= losses.failure_weights(labels.rul, max_rul=recipe.head.span(constants.cap))
+    return values
+
+
+def task_losses(
+    recipe: Recipe, constants: Constants, outputs: list[Array], labels: Labels
+) -> Float[Array, " tasks"]:
+    """Each task's mean loss."""
+    rul, *health = outputs
+    means = [rul_losses(recipe, constants, rul, labels).mean()]
+    means += [health_losses(logits, labels, constants.objective).mean() for logits in health]
+    return jnp.stack(means)
