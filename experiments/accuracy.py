@@ -2,21 +2,17 @@
 
 import functools
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import rul_jax as rj
-from experiments.common import main
-from rul_jax.data.cmapss import SUBSETS
+from experiments.common import SUBSETS, Table, main
 from rul_jax.report.tables import number
 from rul_jax.sweep import Problem
 
-Table = Iterator[dict[str, Any]]
 SEEDS = range(5)
 load = functools.cache(rj.data.load)
 
@@ -50,13 +46,13 @@ def boosted(subset: str, seed: int) -> tuple[float, float]:
         model = HistGradientBoostingRegressor(early_stopping=False).fit(
             x[pool], rows.rul[pool].clip(max=125)
         )
-        predictions.append(model.predict(x[problem.fleet.last[problem.fold < 0]]).clip(0, 125))
+        predictions.append(model.predict(x[data.train.size + data.test.last]).clip(0, 125))
     pair = np.mean(predictions, axis=0), data.test.left.clip(max=125)
     return float(rj.metrics.rmse(*pair)), float(rj.metrics.nasa_score(*pair))
 
 
 def defaults() -> Table:
-    """RMSE of the rmse pick / score of the score pick: mean and deviation over five seeds."""
+    """RMSE of the rmse pick / score of the score pick: mean and deviation over five runs."""
     figures = {
         "test, capped, summed score": lambda *key: picked(default_run(*key)),
         "test, uncapped, summed score": lambda *key: picked(default_run(*key), suffix="_uncapped"),
@@ -70,7 +66,7 @@ def defaults() -> Table:
 
 
 def bounds() -> Table:
-    """The score pick's 90% lower bound on test engines, against uncapped labels. One seed."""
+    """The score pick's 90% lower bound on test engines, against uncapped labels."""
     fleets = {}
     for subset in SUBSETS:
         test = load(subset).test
@@ -89,7 +85,7 @@ def bounds() -> Table:
 def windows() -> Table:
     """Models that see only 30 rows, at MSE and nasa 13/10: test, capped, summed, one seed."""
     for model in rj.models.NETWORKS:
-        options = {"model": model, "features": "window", "grid": {"late_scale": [10]}}
+        options = {"model": model, "features": "window", "grid": {"late_scale": [10]}, "seeds": 1}
         yield {"model": model} | {
             s: cell([picked(rj.run_sweep(load(s), **options))]) for s in SUBSETS
         }

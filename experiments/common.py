@@ -6,14 +6,16 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pandas as pd
 import psutil
 
-from rul_jax.commands import keep_compilations
 from rul_jax.report.tables import to_markdown
+
+Table = Iterator[dict[str, Any]]
+SUBSETS = ("FD001", "FD002", "FD003", "FD004")
 
 
 def main(**parts: Callable[[], Iterable[dict[str, Any]]]) -> None:
@@ -23,10 +25,16 @@ def main(**parts: Callable[[], Iterable[dict[str, Any]]]) -> None:
     chosen = parser.parse_args().parts or parts
     if unknown := set(chosen) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
+    from rul_jax.compilations import keep_compilations
+
     keep_compilations()
     for name in chosen:
-        table = to_markdown(pd.DataFrame(parts[name]()))
-        print(f"## {name}\n\n{parts[name].__doc__}\n\n{table}\n", flush=True)
+        show(name, str(parts[name].__doc__), parts[name]())
+
+
+def show(name: str, caption: str, rows: Iterable[dict[str, Any]]) -> None:
+    """Print rows as a Markdown table."""
+    print(f"## {name}\n\n{caption}\n\n{to_markdown(pd.DataFrame(rows))}\n", flush=True)
 
 
 def seconds(*functions: Callable[[], object], repeats: int = 7, calls: int = 1) -> list[float]:
@@ -42,11 +50,13 @@ def seconds(*functions: Callable[[], object], repeats: int = 7, calls: int = 1) 
     return [*map(statistics.median, zip(*rounds[1:], strict=True))]
 
 
-def whole_process(*command: object, **env: str) -> tuple[float, float]:
+def whole_process(*command: object, cwd: str | None = None, **env: str) -> tuple[float, float]:
     """Seconds and peak resident gigabytes of a child process, start-up included."""
     started, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as log:
-        child = psutil.Popen([*map(str, command)], env=os.environ | env, stdout=log, stderr=log)
+        child = psutil.Popen(
+            [*map(str, command)], cwd=cwd, env=os.environ | env, stdout=log, stderr=log
+        )
         while child.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, child.memory_info().rss)

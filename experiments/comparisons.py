@@ -2,27 +2,26 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import rul_jax as rj
-from experiments.common import main
+from experiments.common import SUBSETS, Table, main
 from rul_jax.analysis import Interval, paired_gain, selected_gain
-from rul_jax.data.cmapss import SUBSETS
 
-Table = Iterator[dict[str, Any]]
+METHODS = ("train", "branch", "distribution", "shift")
 
 
 @functools.cache
 def sweep(subset: str, **options: Any) -> rj.Run:
     data = dataclasses.replace(rj.data.load(subset), test=None)
-    return rj.run_sweep(data, seeds=2, **options | {"grid": dict(options.get("grid", ()))})
+    options["grid"] = dict(options.get("grid", ()))
+    return rj.run_sweep(data, **{"seeds": 2, "method": "train"} | options)
 
 
 def everything(subset: str) -> rj.Run:
-    return sweep(subset, loss=tuple(rj.losses.LOSSES), method=("train", "distribution", "shift"))
+    return sweep(subset, loss=tuple(rj.losses.LOSSES), method=METHODS)
 
 
 def percent(gain: Interval, base: float) -> str:
@@ -50,7 +49,7 @@ def methods() -> Table:
         share = volumes[method] / volumes["train"]
         return f"{rows.val_rmse.min():.2f} / {rows.val_score.min():.2f} ({share:.0%})"
 
-    for method in ("train", "distribution", "shift"):
+    for method in METHODS:
         yield {"method": method} | {s: cell(everything(s), method) for s in SUBSETS}
 
 
@@ -74,7 +73,7 @@ def objectives() -> Table:
                 "score gain, %": percent(score, single.table.val_score[0]),
                 "late": f"{row.val_late:.0%}",
                 "macro F1": row.get("val_health_f1", np.nan),
-                "final RUL weight": float(run.arrays["train/weight"][0, -1, 0]),
+                "final RUL weight": float(run.stages["train"].trace.weight[0, -1, 0]),
             }
 
 

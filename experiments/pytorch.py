@@ -5,10 +5,8 @@ operations would only slow PyTorch down.
 """
 
 import math
-import pickle
-import sys
 import time
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +68,8 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.embed(x) + self.position
-        h = self.first_norm(x[:, -1] + self.attend(x[:, -1:], x, x)[0][:, 0])
+        attended, _ = self.attend(x[:, -1:], x, x, need_weights=False)  # the fused path
+        h = self.first_norm(x[:, -1] + attended[:, 0])
         return self.second_norm(h + self.feed(h))
 
 
@@ -96,52 +95,120 @@ def network(job: Job) -> nn.Module:
     return net
 
 
-def train(job: Job, members: int = 1, device: str = "cpu") -> tuple[float, float]:
-    """Seconds and validation RMSE of one member in a plain loop, or of many under ``vmap``."""
-    torch.manual_seed(0)
-    features, first, rul, pool, cuts = (torch.tensor(x, device=device) for x in job[-5:])
-    net, targets = network(job).to(device), rul.clamp(max=125)
-    scales = torch.tensor([[13.0], [10.0]], device=device).expand(2, members)[..., None]
-    params = dict(net.named_parameters())
-    if members > 1:
-        params, _ = torch.func.stack_module_state([net] * members)
-    mapped = torch.vmap(lambda p, x: torch.func.functional_call(net, p, x), (0, None))
-    leaves, offsets = [*params.values()], torch.arange(1 - (job.window or 1), 1, device=device)
+class Way(NamedTuple):
+    """One way to train in PyTorch."""
 
-    def predict(rows: Tensor) -> Tensor:
-        if job.window:
-            rows = torch.maximum(rows[:, None] + offsets, first[rows, None])
-        x = features.index_select(0, rows.ravel()).view(*rows.shape, -1)
-        return 80 + 40 * (mapped(params, x) if members > 1 else net(x)[None])[..., 0]
+    members: int = 1
+    """More than one are trained under ``torch.vmap``."""
+    compiled: bool = False
+    graphed: bool = False
+    """Each step is replayed as one CUDA graph."""
 
-    optimizer = torch.optim.AdamW(leaves, weight_decay=job.weight_decay, fused=True)
-    phases = np.interp((np.arange(job.steps) + 0.5) / job.steps, [0, 0.3, 1], [0.1, 1, 2])
+
+class Trainer:
+    """Members of one job, and one step of their training."""
+
+    def __init__(self, job: Job, way: Way, device: str) -> None:
+        torch.manual_seed(0)
+        self.job, self.members = job, way.members
+        arrays = (torch.tensor(x, device=device) for x in (job.features, job.first, job.rul))
+        self.features, self.first, rul = arrays
+        self.targets = rul.clamp(max=125)
+        self.offsets = torch.arange(1 - (job.window or 1), 1, device=device)
+        self.scales = torch.tensor([[13.0], [10.0]], device=device).expand(2, way.members)[
+            ..., None
+        ]
+        self.net = network(job).to(device)
+        self.params = dict(self.net.named_parameters())
+        if way.members > 1:
+            self.params, _ = torch.func.stack_module_state([self.net] * way.members)
+        self.rate = torch.tensor(0.0, device=device)
+        self.usual_norm = torch.zeros(way.members, device=device)
+        self.optimizer = torch.optim.AdamW(
+            self.params.values(),
+            self.rate,
+            weight_decay=job.weight_decay,
+            fused=True,
+            capturable=way.graphed,
+        )
+        torch.compiler.reset()
+        self.objective = torch.compile(self.loss, dynamic=False) if way.compiled else self.loss
+
+    def predict(self, rows: Tensor) -> Tensor:
+        if self.job.window:
+            rows = torch.maximum(rows[:, None] + self.offsets, self.first[rows, None])
+        x = self.features.index_select(0, rows.ravel()).view(*rows.shape, -1)
+        if self.members == 1:
+            return 80 + 40 * self.net(x)[None, :, 0]
+        each = torch.vmap(lambda params: torch.func.functional_call(self.net, params, x))
+        return 80 + 40 * each(self.params)[..., 0]
+
+    def loss(self, rows: Tensor) -> Tensor:
+        predictions, labels = self.predict(rows), self.targets[rows]
+        predictions = torch.where((labels >= 125) & (predictions > labels), labels, predictions)
+        return nasa(predictions, labels, *self.scales).mean(1).sum()
+
+    def step(self, rows: Tensor) -> None:
+        self.optimizer.zero_grad()
+        self.objective(rows).backward()
+        self.steady([leaf.grad for leaf in self.params.values()])
+        self.optimizer.step()
+
+    def steady(self, grads: list[Tensor]) -> None:
+        """Divide each member's gradient by its running norm, as our optimiser does."""
+        if self.members == 1:
+            norm = nn.utils.get_total_norm(grads, foreach=True)
+        else:
+            norms = [grad.reshape(self.members, -1).norm(dim=1) for grad in grads]
+            norm = torch.stack(norms).norm(dim=0)
+        usual = torch.where(self.usual_norm > 0, self.usual_norm, norm)
+        if self.members == 1:
+            torch._foreach_div_(grads, usual[0])
+        else:
+            for grad in grads:
+                grad /= usual.view(-1, *[1] * (grad.ndim - 1))
+        self.usual_norm.copy_(0.98 * usual + 0.02 * norm)
+
+
+def as_graph(step: Callable[[Tensor], None], rows: Tensor) -> Callable[[Tensor], None]:
+    """A step that replays a CUDA graph, captured after a warm-up on a stream of its own."""
+    fixed, graph, stream = rows.clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step(fixed)
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph):
+        step(fixed)
+
+    def replay(rows: Tensor) -> None:
+        fixed.copy_(rows)
+        graph.replay()
+
+    return replay
+
+
+def train(job: Job, way: Way, device: str = "cpu") -> tuple[float, float]:
+    """Seconds, less compilation; and the first member's validation RMSE."""
+    trainer = Trainer(job, way, device)
+    pool, cuts = (torch.tensor(rows, device=device) for rows in (job.pool, job.cuts))
     batches = pool[torch.randint(len(pool), (job.steps, job.batch), device=device)]
+    phases = np.interp((np.arange(job.steps) + 0.5) / job.steps, [0, 0.3, 1], [0.1, 1, 2])
+    step = as_graph(trainer.step, batches[0]) if way.graphed else trainer.step
+    for rows in batches[:2]:  # a warm-up, at a learning rate of 0
+        step(rows)
+    trainer.usual_norm.sum().item()  # waits for the device
+
     started = time.perf_counter()
     for rows, phase in zip(batches, phases, strict=True):
-        optimizer.param_groups[0]["lr"] = job.learning_rate * math.sin(math.pi / 2 * phase) ** 2
-        optimizer.zero_grad()
-        predictions, labels = predict(rows), targets[rows]
-        predictions = torch.where((labels >= 125) & (predictions > labels), labels, predictions)
-        nasa(predictions, labels, *scales).mean(1).sum().backward()
-        if members > 1:
-            norms = sum(p.grad.reshape(members, -1).square().sum(1) for p in leaves).sqrt()
-            for p in leaves:
-                p.grad /= norms.clamp(min=1).view(-1, *[1] * (p.ndim - 1))
-        else:
-            nn.utils.clip_grad_norm_(leaves, 1.0, foreach=True)
-        optimizer.step()
+        trainer.rate.fill_(job.learning_rate * math.sin(math.pi / 2 * phase) ** 2)
+        step(rows)
     with torch.no_grad():
-        rmse = (predict(cuts).clamp(0, 125) - targets[cuts])[0].square().mean().sqrt().item()
+        said = torch.cat([trainer.predict(rows)[0] for rows in cuts.split(job.batch)])
+        rmse = (said.clamp(0, 125) - trainer.targets[cuts]).square().mean().sqrt().item()
     return time.perf_counter() - started, rmse
 
 
 def one_thread() -> None:
     """Start a worker that has a core to itself."""
     torch.set_num_threads(1)
-
-
-if __name__ == "__main__":  # the whole sweep in a plain loop, given the benchmark's own job file
-    jobs, points = pickle.loads(Path(sys.argv[1]).read_bytes())
-    for job in jobs * points:
-        train(job)

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,19 @@ import pyarrow
 import pyarrow.csv
 
 import rul_jax as rj
-from experiments.common import main, seconds, whole_process
+from experiments.common import Table, main, seconds, whole_process
 
-Table = Iterator[dict[str, Any]]
 RUL_JAX = sys.executable, "-m", "rul_jax"
 
 
-def members() -> Table:
-    """Whole sweeps of FD004 at 1 epoch, with 4 folds."""
-    for count in (64, 512, 4096):
+def points() -> Table:
+    """Whole default sweeps of FD004, with 15 members a point, on square grids of the scales."""
+    for side in (8, 24, 64):
         with tempfile.TemporaryDirectory() as out:
-            flags = f"--grid late_scale=5:20:{count // 4 - 1} --folds 4 --epochs 1".split()
-            took, peak = whole_process(*RUL_JAX, "sweep", "FD004", "--out", out, *flags)
+            grid = "--grid", f"early_scale=8:30:{side}", "--grid", f"late_scale=6:25:{side}"
+            took, peak = whole_process(*RUL_JAX, "sweep", "FD004", "--out", out, *grid)
             page = (Path(out) / "report.html").stat().st_size / 1e6
-        yield {"members": count, "seconds": took, "peak GB": peak, "report MB": page}
+        yield {"points": side**2, "seconds": took, "peak GB": peak, "report MB": page}
 
 
 def simulated_table(path: Path, rows: int) -> None:
@@ -80,41 +78,6 @@ def commands() -> Table:
             }
 
 
-def report() -> Table:
-    """What the report adds to the default FD001 sweep, imports and compilation included."""
-    script = "import sys, rul_jax as rj; rj.save_run(rj.run_sweep('FD001'), sys.argv[1])"
-    with tempfile.TemporaryDirectory() as scratch:
-        plain, full = (
-            whole_process(
-                *command, f"{scratch}/{i}", JAX_COMPILATION_CACHE_DIR=f"{scratch}/cold{i}"
-            )[0]
-            for i, command in enumerate(
-                [(sys.executable, "-c", script), (*RUL_JAX, "sweep", "FD001", "--out")]
-            )
-        )
-    yield {"without s": plain, "with s": full, "added": f"{full / plain - 1:.0%}"}
-
-
-def distribution() -> Table:
-    """A 256-point frontier by each method. Seconds are training, plus decoding once compiled."""
-    grid = {"early_scale": "7:30:16:log", "late_scale": "5:25:16:log"}
-    for subset in rj.data.cmapss.SUBSETS:
-        trained, decoded = (
-            rj.run_sweep(subset, method=m, grid=grid) for m in ("train", "distribution")
-        )
-        (decoding,) = seconds(lambda run=decoded: rj.decode(run, grid=grid), repeats=3)
-        share = decoded.hypervolumes["distribution"] / trained.hypervolumes["train"]
-        cost = decoded.info["train_seconds"] + decoding
-        yield {
-            "subset": subset,
-            "train s": trained.info["train_seconds"],
-            "distribution s": cost,
-            "of which decoding": decoding,
-            "ratio": trained.info["train_seconds"] / cost,
-            "hypervolume": f"{share:.1%}",
-        }
-
-
 def surface() -> Table:
     """Milliseconds for a 64 x 64 score surface over 100,000 errors."""
     d, scales = np.random.default_rng(0).normal(0, 12, 100_000), np.linspace(5, 30, 64)
@@ -133,10 +96,11 @@ def surface() -> Table:
 def objectives() -> Table:
     """Microseconds per member-step on FD001, for 80 members of the default MLP."""
     for objective in ("single", "fixed", "gaba"):
-        info = rj.run_sweep("FD001", objective=objective, grid={"late_scale": "5:20:15"}).info
-        yield {"objective": objective, "step": info["train_seconds"] / info["member_steps"] * 1e6}
+        options = {"grid": {"late_scale": "5:20:15"}, "method": "train", "seeds": 1}
+        effort = rj.run_sweep("FD001", objective=objective, **options).effort
+        yield {"objective": objective, "step": effort.train_seconds / effort.member_steps * 1e6}
 
 
 if __name__ == "__main__":
-    parts = members, rows, commands, report, distribution, surface, objectives
+    parts = points, rows, commands, surface, objectives
     main(**{part.__name__: part for part in parts})

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rul_jax.errors import InputError
     from rul_jax.report.page import write_comparison, write_report
     from rul_jax.report.summary import summarise
+    from rul_jax.run.design import design_sweep
     from rul_jax.run.folder import load_run, save_run
     from rul_jax.run.run import Run
     from rul_jax.settings import Columns, Protocol, Settings
@@ -49,6 +50,7 @@ _EXPORTS = {
     "report.summary": ("summarise",),
     "settings": ("Columns", "Protocol", "Settings"),
     "study.decoding": ("decode",),
+    "run.design": ("design_sweep",),
     "run.folder": ("load_run", "save_run"),
     "study.forecast": ("Costs", "decide", "predict"),
     "study.outside": ("score",),

@@ -1,6 +1,6 @@
 """``python -m rul_jax`` is ``rul-jax``."""
 
-from rul_jax.cli import main
+from rul_jax.cli import console
 
 if __name__ == "__main__":
-    main()
+    console()

@@ -65,6 +65,7 @@ def run_sweep(
         from rul_jax.report.page import write_report  # Matplotlib is slow to import
 
         write_report(run, out)
+    hosts.wait_for_all("reported")
     return run
 
 
@@ -85,7 +86,8 @@ def _resumable(out: Path, design: Design, data: Dataset) -> Iterator[Checkpoint]
 
 def _saved_without_report(out: Path, design: Design, data: Dataset) -> Run | None:
     """This very sweep's run, if it was stopped while its report was being drawn."""
-    if not folder.holds_run(out) or (out / "report.html").exists():
+    is_alone = jax.process_count() == 1  # the others of a cluster may not see the folder
+    if not (is_alone and folder.holds_run(out)) or (out / "report.html").exists():
         return None
     run = folder.load_run(out)
     trained = run.table[run.table.method != "shift"].reindex(columns=design.points.columns)

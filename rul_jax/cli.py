@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -123,10 +125,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os._exit(1)
     except (InputError, OSError) as error:
-        print(f"rul-jax: {' '.join(str(error).split())}", file=sys.stderr)
+        print(f"rul-jax: {' '.join(str(error).split())}", file=sys.stderr, flush=True)
+        if "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+            os._exit(2)  # an orderly exit would wait for the other hosts, which wait for this one
         sys.exit(2)
-    except KeyboardInterrupt:
-        print(
-            "\nrul-jax: interrupted; the same command resumes a sweep", file=sys.stderr, flush=True
-        )
-        os._exit(130)  # finished chunks are on disk, so do not wait for the running ones
+
+
+def console() -> None:
+    """`main` as a whole process."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupted)
+    gc.set_threshold(1_000_000)  # imports and tracing make many objects, and little garbage
+    main()
+    gc.freeze()  # so that leaving does not sweep them all once more
+
+
+def _interrupted(*_: object) -> NoReturn:
+    """Leave at once, since finished chunks are on disk. An exception could get lost within JAX."""
+    os.write(2, b"\nrul-jax: interrupted; the same command resumes a sweep\n")
+    os._exit(130)

@@ -6,6 +6,7 @@ import pytest
 
 import rul_jax as rj
 from rul_jax.cli import main
+from rul_jax.compilations import keep_compilations
 
 QUICK = {"folds": 3, "epochs": 12, "hidden": (16,), "batch": 128, "seeds": 1}
 GRID = {"early_scale": [8, 13, 25], "late_scale": [5, 10]}
@@ -24,6 +25,7 @@ def private_cache(tmp_path_factory):
     """Keep downloads and compiled programs out of the user's own cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        keep_compilations()  # many tests train the same small programs
         yield
 
 

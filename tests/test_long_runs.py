@@ -26,7 +26,7 @@ OPTIONS |= {"chunk": 2, "seeds": 1, "method": "train"}
 # A background job inherits "ignore Ctrl-C", so put back what a terminal gives.
 MAIN = (
     "import signal, rul_jax.cli; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    "rul_jax.cli.main()"
+    "rul_jax.cli.console()"
 )
 
 

@@ -81,7 +81,8 @@ def test_the_declared_dependencies_are_the_imported_ones():
 
 
 def test_the_experiments_use_documented_names_only():
-    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    pages = (ROOT / "docs" / name for name in ("api.md", "losses.md"))
+    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
     used = [name for name in imports_in(ROOT / "experiments") if name.startswith("rul_jax.")]
     for path in (ROOT / "experiments").glob("*.py"):
         used += re.findall(r"\brj(?:\.\w+){1,2}", path.read_text())

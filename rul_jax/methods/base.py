@@ -97,7 +97,7 @@ class Trainer(Method):
     def fit_one(
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
     ) -> Weights:
-        """One member from start to finish, as a pure function."""
+        """One member from start to finish, as a pure function that derivatives can go through."""
 
 
 def leaf_names(tree: Any) -> list[str]:

@@ -1,7 +1,8 @@
-"""``branch``: train one trunk on MSE, and finish a copy of it for every point."""
+"""``branch``: train one trunk on squared error, and finish a copy of it for every point."""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jaxtyping import PRNGKeyArray
 
 from rul_jax import losses
 from rul_jax.methods.base import Effort, Outcome, Trainer, outcome_of, stretch_starts
-from rul_jax.settings import require_count
+from rul_jax.settings import require_count, require_positive
 from rul_jax.sweep import Fold, Members, Sweep, Task, as_constants
 from rul_jax.training import (
     Constants,
@@ -29,11 +30,12 @@ from rul_jax.training import (
 )
 
 _PACE = 0.5  # the branch's learning rate, as a share of the trunk's
+_ALL_ROWS = 2**16  # a fleet of over twice as many is thinned evenly
 _SCRATCH_A_ROW = 1024  # bytes that solving the last layer takes, for an ordinary width
 
 
 class Trunk(NamedTuple):
-    """An MSE model, and the rows on which its branches solve their last layers."""
+    """A trained model, and the rows on which its branches solve their last layers."""
 
     fitted: Fitted
     sample: Sample
@@ -41,7 +43,7 @@ class Trunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Branch(Trainer):
-    """Give each point a few steps from a shared MSE model, and then solve its last layer.
+    """Give each point a few steps from a shared trunk, and then solve its last layer.
 
     There is a trunk for each fold and seed, and for each value of the cap and of the optimiser's
     and the objective's constants. The MSE point is finished like any other.
@@ -51,23 +53,28 @@ class Branch(Trainer):
     """Gradient steps on the point's own loss, for all layers."""
     rows: int = 4096
     """The size of the sample that stands for all training rows when the last layer is solved."""
+    failure_weight: float = 2.0
+    """How much more the trunk's squared error counts at failure than at the cap; 1 is plain MSE.
+
+    A plain trunk serves the late-averse points worse than training them from scratch does.
+    """
 
     name = "branch"
 
     def __post_init__(self) -> None:
         require_count("a branch's steps", self.steps)
         require_count("a branch's rows", self.rows)
+        require_positive("failure_weight", self.failure_weight)
 
     def grow_trunk(
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
     ) -> Trunk:
-        """One trunk. The loss's constants play no part in it."""
-        assert isinstance(recipe.head, PointHead)
-        on_mse = dataclasses.replace(recipe.head, losses=(losses.mse,))
-        recipe = dataclasses.replace(recipe, head=on_mse)
-        constants = constants._replace(loss={}, loss_index=0)
-        fitted = fit(recipe, constants, key, rows)
-        return Trunk(fitted, sample_rows(recipe, fitted.weights, constants, rows, self.rows))
+        """One trunk. The point's own loss and its constants play no part in it."""
+        weighting = {"max_rul": recipe.head.span(constants.cap), "w_max": self.failure_weight}
+        symmetric = constants._replace(loss=weighting | {"alpha_late": 1.0}, loss_index=0)
+        fitted = fit(_with_loss(recipe, losses.weighted_asymmetric_mse), symmetric, key, rows)
+        on_mse, plain = _with_loss(recipe, losses.mse), symmetric._replace(loss={})
+        return Trunk(fitted, sample_rows(on_mse, fitted.weights, plain, rows, self.rows))
 
     def finish(
         self,
@@ -99,7 +106,11 @@ class Branch(Trainer):
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
     ) -> Weights:
         trunk = self.grow_trunk(recipe, constants, key, rows)
-        return self.finish(recipe, constants, key, rows, trunk).weights
+        # Which rows are sampled jumps with the constants, so solve on what the sample stands for.
+        places = np.arange(0, len(rows.pool), max(len(rows.pool) // _ALL_ROWS, 1))
+        is_real = places < rows.size
+        everyone = trunk.sample._replace(rows=rows.pool[places], weights=is_real / is_real.sum())
+        return self.finish(recipe, constants, key, rows, trunk._replace(sample=everyone)).weights
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
         recipe, on_cpu = sweep.recipe, jax.default_backend() == "cpu"
@@ -112,23 +123,23 @@ class Branch(Trainer):
             fitted = self.finish(recipe, constants, key, fold.rows, start, in_turn=on_cpu)
             return Members.asked(recipe, constants, fitted, fold)
 
-        group = points.groupby(recipe.shared_columns, sort=False).ngroup().to_numpy()
-        firsts = points.drop_duplicates(recipe.shared_columns)
-        of_trunks = as_constants(recipe, firsts)._replace(loss={}, loss_index=0)
-        trunks, trunk_seconds = sweep.map(
-            Task("trunk", trunk, of_trunks, firsts[recipe.shared_columns])
-        )
-
+        shared = points[recipe.shared_columns]
+        group = shared.groupby(recipe.shared_columns, sort=False).ngroup().to_numpy()
+        firsts = shared.drop_duplicates()
+        trunks = sweep.prepare(Task("trunk", trunk, as_constants(recipe, firsts), firsts))
         constants, scratch = as_constants(recipe, points), _SCRATCH_A_ROW * self.rows
-        members, seconds = sweep.map(
-            Task(self.name, branch, constants, points, trunks, group, scratch)
-        )
-        outcome = outcome_of(self.name, sweep, points, members, seconds, steps=self.steps)
+        task = Task(self.name, branch, constants, points, trunks.results, group, scratch)
+        branches = sweep.prepare(task)  # now, so that both stages compile at once
 
+        trunk_steps = trunks.results.fitted.frozen.size * recipe.steps
+        trunk_effort = Effort(0, trunk_steps, trunks.run())
+        seconds = branches.run()
+        outcome = outcome_of(self.name, sweep, points, branches.results, seconds, steps=self.steps)
         steps = np.r_[stretch_starts(recipe.steps), recipe.steps + stretch_starts(self.steps)]
-        trunk_effort = Effort(0, trunks.fitted.frozen.size * recipe.steps, trunk_seconds)
-        return dataclasses.replace(
-            outcome,
-            stages={self.name: outcome.stages[self.name]._replace(steps=steps)},
-            effort=outcome.effort.plus(trunk_effort),
-        )
+        stages = {self.name: outcome.stages[self.name]._replace(steps=steps)}
+        return dataclasses.replace(outcome, stages=stages, effort=outcome.effort.plus(trunk_effort))
+
+
+def _with_loss(recipe: Recipe, loss: Callable) -> Recipe:
+    assert isinstance(recipe.head, PointHead)
+    return dataclasses.replace(recipe, head=dataclasses.replace(recipe.head, losses=(loss,)))

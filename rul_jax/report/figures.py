@@ -43,6 +43,10 @@ _styled = mpl.rc_context(_STYLE)  # type: ignore[arg-type]
 @_styled
 def render(figure: Figure, suffix: str) -> bytes:
     """The figure as ``svg``, ``pdf`` or ``png``."""
+    layout = figure.get_layout_engine()
+    if layout is not None:  # left to itself, savefig draws everything twice to lay it out
+        layout.execute(figure)
+        figure.set_layout_engine(None)
     figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150)
     return buffer.getvalue()
 

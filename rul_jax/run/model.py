@@ -75,7 +75,7 @@ def model_of(record: Record, row: int, fold: int | None = None, seed: int | None
         each = [_last_inputs(record, fleet, k, recipe.window) for k in folds]
         return np.stack(each, axis=1) if by_fold else each[0]
 
-    params = jax.tree.map(lambda leaf: leaf[np.ix_(folds, seeds)], everyone)
+    params = jax.tree.map(lambda leaf: jnp.asarray(leaf[np.ix_(folds, seeds)]), everyone)
     return Model(params, apply, inputs, input_shape)
 
 

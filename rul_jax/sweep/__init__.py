@@ -1,11 +1,13 @@
 """Many members: grid points, batching over devices and hosts, and checkpoints."""
 
-from rul_jax.sweep.engine import Chunk, Sweep, Task
+from rul_jax.sweep.engine import Sweep
 from rul_jax.sweep.hosts import join_cluster
+from rul_jax.sweep.machine import workers
 from rul_jax.sweep.members import Members, from_scratch, train_members
 from rul_jax.sweep.points import as_constants, grid_points
 from rul_jax.sweep.problem import Problem
 from rul_jax.sweep.program import Fold, member_key
+from rul_jax.sweep.work import Chunk, Task
 
 __all__ = [
     "Chunk",
@@ -20,4 +22,5 @@ __all__ = [
     "join_cluster",
     "member_key",
     "train_members",
+    "workers",
 ]

@@ -26,9 +26,7 @@ def join_cluster() -> None:
     if arguments is None:
         return
     on_terminate = signal.getsignal(signal.SIGTERM)
-    jax.distributed.initialize(
-        **arguments, initialization_timeout=_START_SECONDS, shutdown_timeout_seconds=_START_SECONDS
-    )
+    jax.distributed.initialize(**arguments, initialization_timeout=_START_SECONDS)
     signal.signal(signal.SIGTERM, on_terminate)  # JAX's preemption service would swallow it
     jax.devices()  # backends wait only briefly for each other, so start them all now
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from jaxtyping import PRNGKeyArray
 
-from rul_jax.sweep.engine import Sweep, Task
+from rul_jax.sweep.engine import Sweep
 from rul_jax.sweep.problem import Problem
 from rul_jax.sweep.program import Fold, Member
+from rul_jax.sweep.work import Task
 from rul_jax.training import Constants, Fitted, Recipe, answer, fit
 
 

@@ -199,6 +199,7 @@ def as_constants(recipe: Recipe, points: pd.DataFrame) -> Constants:
         for column in recipe.columns.values()
         if column in points
     }
-    names = list(recipe.losses)
-    indices = [names.index(name) for name in points.loss] if names else [0] * len(points)
-    return recipe.constants(flat | {"loss": np.array(indices, np.int32)})
+    if "loss" in points:
+        names = list(recipe.losses)
+        flat["loss"] = np.array([names.index(name) for name in points.loss], np.int32)
+    return recipe.constants(flat)

@@ -1,0 +1,113 @@
+"""What branching gains and costs: ``python -m experiments.branching [PART...]``."""
+
+import dataclasses
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rul_jax as rj
+from experiments.common import SUBSETS, Table, main, whole_process
+
+RELEASE = "a02cb7b"
+"""The commit of version 0.1.0, which trained every point from scratch with one seed."""
+
+
+@functools.cache
+def default_run(subset: str, method: str) -> rj.Run:
+    return rj.run_sweep(dataclasses.replace(rj.data.load(subset), test=None), method=method)
+
+
+def compared(branch: rj.Run, train: rj.Run) -> dict[str, Any]:
+    """Both hypervolumes are measured up to the reference point of ``train``."""
+    columns = train.scoring.columns
+    volume = rj.analysis.hypervolume(branch.candidates[columns].to_numpy(), train.reference)
+    ranks = branch.results[columns].rank().corrwith(train.results[columns].rank())
+    return {
+        "train s": train.effort.train_seconds,
+        "branch s": branch.effort.train_seconds,
+        "ratio": train.effort.train_seconds / branch.effort.train_seconds,
+        "hypervolume": f"{volume / train.hypervolumes['train']:.1%}",
+        "RMSE ranks": ranks.val_rmse,
+        "score ranks": ranks.val_score,
+    }
+
+
+def frontiers() -> Table:
+    """The default sweep by each method, out of fold. Ranks are Spearman's, over the grid."""
+    for subset in SUBSETS:
+        yield {"data": subset} | compared(
+            default_run(subset, "branch"), default_run(subset, "train")
+        )
+
+
+def deep() -> Table:
+    """The same for deep models on FD001, with 9 points, 3 folds and one seed."""
+    grid = {"early_scale": [8, 13, 22], "late_scale": [7, 10, 19]}
+    data = dataclasses.replace(rj.data.load("FD001"), test=None)
+    for model in ("cnn", "lstm"):
+        sweep = functools.partial(rj.run_sweep, data, model=model, grid=grid, folds=3, seeds=1)
+        yield {"model": model} | compared(sweep(method="branch"), sweep(method="train"))
+
+
+def blend() -> Table:
+    """What adding the default grid of ``blend`` to that of ``nasa`` does, out of fold."""
+    for subset in SUBSETS:
+        data = dataclasses.replace(rj.data.load(subset), test=None)
+        both, nasa = rj.run_sweep(data, loss=["nasa", "blend"]), default_run(subset, "branch")
+        yield {
+            "data": subset,
+            "hypervolume": f"{both.hypervolumes['branch'] / nasa.hypervolumes['branch']:.1%}",
+            "least score": f"{both.results.val_score.min() / nasa.results.val_score.min():.1%}",
+        }
+
+
+def pytorch() -> Table:
+    """Training seconds of the default FD001 sweep, against PyTorch's best way from scratch."""
+    from experiments import pytorch, race
+
+    data = rj.data.load("FD001")
+    design = rj.design_sweep(rj.Settings(), data)
+    sweep = design.sweep(data)
+    folds = [race.job_of(sweep, design.settings, design.points, fold) for fold in range(5)]
+    jobs, cores = folds * design.settings.seeds, len(rj.sweep.workers())
+    way = pytorch.Way(len(design.points), compiled=True)
+    took = [seconds for seconds, _ in race.processes().map(pytorch.train, jobs, [way] * len(jobs))]
+    ours, theirs = rj.run_sweep(data).effort.train_seconds, sum(took) / cores
+    yield {"branch s": ours, "compiled vmap in processes, s": theirs, "ratio": theirs / ours}
+
+
+def process() -> Table:
+    """Seconds for ``sweep FD003`` as a whole process, by version 0.1.0 and by this tree."""
+    with tempfile.TemporaryDirectory() as old:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "rul_jax"])
+        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        trees = {"0.1.0, one seed": old, "now, three seeds": "."}
+        with tempfile.TemporaryDirectory() as cache:
+            rounds = [[timed_sweep(tree, cache) for tree in trees.values()] for _ in range(4)]
+    cold, warm = np.array(rounds[0]), np.median(rounds[1:], axis=0)
+    for i, name in enumerate(trees):
+        yield {
+            "version": name,
+            "cold cache": cold[i, 0],
+            "warm cache": warm[i, 0],
+            "of which not training": warm[i, 1],
+            "ratio, warm": warm[0, 0] / warm[i, 0],
+        }
+
+
+def timed_sweep(tree: str, cache: str) -> tuple[float, float]:
+    """Seconds in all, and those that were not training."""
+    with tempfile.TemporaryDirectory() as out:
+        command = sys.executable, "-m", "rul_jax", "sweep", "FD003", "--out", out
+        took, _ = whole_process(*command, cwd=tree, JAX_COMPILATION_CACHE_DIR=cache)
+        return took, took - json.loads((Path(out) / "run.json").read_bytes())["train_seconds"]
+
+
+if __name__ == "__main__":
+    main(frontiers=frontiers, deep=deep, blend=blend, pytorch=pytorch, process=process)

@@ -1,0 +1,22 @@
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# A machine with an accelerator often has the scientific stack and no way to install more.
+BARE = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["platformdirs", "pooch", "openpyxl", "charset_normalizer"]))
+runpy.run_module("experiments.accelerator", run_name="__main__")
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_the_accelerator_script_runs_small_on_a_bare_machine():
+    command = [sys.executable, "-c", BARE, "--small"]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    agreement, speed = (line for line in printed.splitlines() if "mlp, history" in line)
+    assert "True" in agreement
+    assert "vmap" in speed or "loop" in speed
