@@ -1,7 +1,6 @@
 """The easy calls. Each is a short composition of public parts."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,14 @@ import jax
 
 from rul_jax.data import Dataset, load
 from rul_jax.data.sources import Data
+from rul_jax.errors import InputError
 from rul_jax.methods import with_baselines
 from rul_jax.report import summary
 from rul_jax.report.progress import Progress
 from rul_jax.run import folder
 from rul_jax.run.assembly import NothingSound, assemble, digests
 from rul_jax.run.design import Design, design_sweep
-from rul_jax.run.own import to_json
+from rul_jax.run.own import missing_pieces, to_json
 from rul_jax.run.run import Run
 from rul_jax.settings import sort_options
 from rul_jax.study.derivatives import original_data, training_derivatives
@@ -62,9 +62,7 @@ def run_sweep(
             if is_leader:
                 folder.save_run(run, out)
     if is_leader:
-        from rul_jax.report.page import write_report  # Matplotlib is slow to import
-
-        write_report(run, out)
+        _draw(run, out)
     hosts.wait_for_all("reported")
     return run
 
@@ -90,13 +88,20 @@ def _saved_without_report(out: Path, design: Design, data: Dataset) -> Run | Non
     if not (is_alone and folder.holds_run(out)) or (out / "report.html").exists():
         return None
     run = folder.load_run(out)
-    trained = run.table[run.table.method != "shift"].reindex(columns=design.points.columns)
-    is_same = (
-        to_json(run.settings) == to_json(design.settings)
-        and run.data.sha256 == digests(data)
-        and len(trained.merge(design.points)) == len(trained)
-    )
-    return dataclasses.replace(run, settings=design.settings) if is_same else None
+    if to_json(run.settings) != to_json(design.settings) or run.data.sha256 != digests(data):
+        return None
+    if missing_pieces(run.settings):
+        raise InputError(
+            f"{out} already holds a run of your own code, which may have changed since, so it is "
+            f"kept as it is; its report is now drawn, at {_draw(run, out)}"
+        )
+    return run
+
+
+def _draw(run: Run, out: str | Path) -> Path:
+    from rul_jax.report.page import write_report  # Matplotlib is slow to import
+
+    return write_report(run, out)
 
 
 def sensitivity(

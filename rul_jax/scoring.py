@@ -1,6 +1,7 @@
 """From predictions to figures: many sets of predictions at once, in float64."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from rul_jax.errors import require, require_known
 METRICS = ("rmse", "score", "mae", "bias", "late")
 """The figures that every run has."""
 
+_PICKS = ("knee", "limit", "shift", "MSE")  # an axis lends its name to a pick, so these are taken
 _BLOCK = 2**23  # predictions scored in one call, which bounds the scratch space
 
 
@@ -40,10 +42,8 @@ class Scoring:
 
     def __post_init__(self) -> None:
         for name in self.metrics:
-            require(
-                str(name).isidentifier() and name not in METRICS and "uncapped" not in name,
-                f"cannot call a metric {name!r}; choose a plain word other than {METRICS}",
-            )
+            is_free = name not in (*METRICS, *_PICKS) and not re.search("uncapped|health_", name)
+            require(name.isidentifier() and is_free, f"cannot call a metric {name!r}; rename it")
         require(len(set(self.axes)) == len(self.axes) == 2, f"give two axes, not {self.axes}")
         for axis in self.axes:
             require_known("axis", axis, [*METRICS, *self.metrics])
@@ -62,6 +62,13 @@ class Scoring:
     def columns(self) -> list[str]:
         """The columns of the axes' validation figures."""
         return [f"val_{axis}" for axis in self.axes]
+
+    def try_metrics(self) -> None:
+        """Call each of the `metrics` once, so that a faulty one fails before any training."""
+        targets = np.linspace(0.1, 1, 8) * self.time_scale
+        for name, metric in self.metrics.items():
+            require(callable(metric), f"the metric {name} must be a function, not {metric!r}")
+            _own(name, metric, targets[::-1], targets)
 
     def targets(self, rul: np.ndarray) -> np.ndarray:
         """Capped labels."""

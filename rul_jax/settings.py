@@ -178,15 +178,15 @@ class Settings:
         type=float,
     )
     early_scale: float | None = _option(
-        None, "early scale of the score (default: 13 at cap 125)", type=float
+        None, "early scale of the score (default: 13; for a table, 13/125 of the cap)", type=float
     )
     late_scale: float | None = _option(
-        None, "late scale of the score (default: 10 at cap 125)", type=float
+        None, "late scale of the score (default: 10; for a table, 10/125 of the cap)", type=float
     )
     metrics: Any = _repeatable(None, "a figure of your own", metavar="NAME=MODULE:FUNCTION")
     axes: Sequence[str] = _option(
         ("rmse", "score"),
-        "the frontier's two figures, of rmse, score, mae, late and your own (default: rmse,score)",
+        "the frontier's two figures, of rmse, score, mae, bias, late, yours (default: rmse,score)",
         type=_words,
         metavar="X,Y",
     )
@@ -207,7 +207,8 @@ class Settings:
         object.__setattr__(self, "protocol", _as_protocol(self.protocol))
         require(self.loss != () and self.method != (), "give at least one loss and one method")
         require_known("health loss", self.health_loss, HEALTH_LOSSES)
-        require(isinstance(self.metrics, Mapping | None), "metrics must map names to functions")
+        is_named = isinstance(self.metrics, Mapping | None)
+        require(is_named, 'metrics must map names to functions; in TOML, {cost = "mine:cost"}')
         self._check_numbers()
 
     def _check_numbers(self) -> None:

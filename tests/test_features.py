@@ -136,6 +136,7 @@ def running_mean(readings, age):
     ("function", "complaint"),
     [
         (lambda x, age: x - x.mean(0), "looks ahead"),
+        (lambda x, age: x - x[:5].mean(0), "looks ahead"),
         (lambda x, age: age / age[-1], "looks ahead"),
         (lambda x, age: np.full(len(x), len(x)), "looks ahead"),
         (lambda x, age: np.gradient(x, axis=0), "looks ahead"),
@@ -163,5 +164,7 @@ def test_a_run_with_own_features_predicts_again(data, tmp_path):
     rj.save_run(run, tmp_path)
     with pytest.raises(rj.InputError, match="own features, running_mean"):
         rj.predict(tmp_path, data.test)
+    with pytest.raises(rj.InputError, match="features is running_mean, not cumsum"):
+        rj.load_run(tmp_path, features=np.cumsum)
     model = rj.load_run(tmp_path, features=running_mean).model()
     assert_allclose(model(model.inputs(data.test)), run.test_ensemble[0], atol=2e-3)

@@ -186,21 +186,24 @@ def test_no_worker_writes_after_an_interrupt(data, tmp_path):
     assert len([*tmp_path.glob("partial-0/branch*.chunk")]) == 1
 
 
-def test_an_interrupted_report_is_drawn_by_the_same_command(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_own", [False, True])
+def test_an_interrupted_report_is_drawn_by_the_same_command(data, tmp_path, monkeypatch, is_own):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    sweep = functools.partial(rj.run_sweep, data, tmp_path, **QUICK)
+    loss = lopsided(9) if is_own else "mse"
+    sweep = functools.partial(rj.run_sweep, data, tmp_path, loss=loss, **QUICK)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(page, "export", interrupt)
-        sweep(loss=lopsided(1))
-    for other in ({"loss": lopsided(2)}, {"loss": lopsided(1), "seed": 1}):
-        with pytest.raises(rj.InputError, match="already holds a run"):
-            sweep(**other)
-    chunks = []
-    sweep(loss=lopsided(1), on_chunk=chunks.append)
+        sweep()
+    with pytest.raises(rj.InputError, match="already holds a run; choose"):
+        sweep(seed=1)
+    if is_own:  # nothing can vouch that the stored models are this code's
+        with pytest.raises(rj.InputError, match="its report is now drawn"):
+            sweep()
+    else:
+        assert sweep(on_chunk=pytest.fail).picks
     assert (tmp_path / "report.html").exists()
-    assert chunks == []
 
 
 @pytest.mark.parametrize(

@@ -285,6 +285,11 @@ def test_explicit_points_are_taken_as_they_are(data):
         ({"axes": "rmse"}, "two axes"),
         ({"metrics": {"rmse": np.subtract}}, "cannot call a metric 'rmse'"),
         ({"loss": lambda p, t: (p - t)[:3]}, "one value per sample"),
+        ({"loss": rj.metrics.rmse}, "rmse must return one value per sample"),
+        ({"loss": lambda p, t: np.abs(p - t)}, "write it with jax.numpy"),
+        ({"metrics": {"cost": "mae"}}, "must be a function"),
+        ({"metrics": {"knee": np.subtract}}, "cannot call a metric 'knee'"),
+        ({"method": ["branch", rj.methods.Branch(steps=5)]}, "two methods are named"),
     ],
 )
 def test_bad_options(data, options, complaint):
@@ -331,3 +336,25 @@ def test_a_backbone_without_parameters_is_a_linear_model():
     run = rj.run_sweep(arrays, model=Identity(), loss="mse", method=["branch", "train"], seeds=1)
     assert run.results.status.tolist() == ["ok", "ok"]
     assert_allclose(run.model(0)(np.eye(3)), [68, 55, 60], atol=0.3)
+
+
+def test_a_mean_loss_a_long_warm_up_and_a_branchs_options_all_hold(data, tmp_path):
+    def mean_squared(predictions, targets):
+        return jnp.mean((predictions - targets) ** 2)
+
+    def warming(steps):
+        return optax.adam(optax.warmup_cosine_decay_schedule(0, 0.01, 100, steps))
+
+    method = rj.methods.Branch(steps=5, rows=512)
+    run = rj.run_sweep(data, loss=mean_squared, optimizer=warming, method=method, **QUICK)
+    assert_allclose(run.members.validation[1], run.members.validation[0], atol=0.05)
+    assert run.table.val_rmse[0] < 20
+    rj.save_run(run, tmp_path)
+    assert rj.load_run(tmp_path).settings.method == (method,)
+
+
+def test_nasas_scales_do_not_move_with_the_cap_but_a_tables_do(data):
+    arrays = rj.data.from_arrays(*rj.data.windows(data)[:3])
+    table = rj.data.load(data.train.to_frame())
+    found = [design(x, cap=100).scoring.late_scale for x in (data, arrays, table)]
+    assert found == [10, 10, 8]

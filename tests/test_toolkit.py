@@ -244,3 +244,11 @@ def test_the_limit_pick(run):
 
     assert limited(most).picks["limit"] == allowed.val_rmse.idxmin() != run.picks["rmse"]
     assert "No point has at most 0% late" in rj.summarise(limited(0.0))
+
+
+@pytest.mark.parametrize("factor", [0.001, 30])
+def test_the_scales_follow_labels_of_quite_another_size(windows, factor):
+    X, y, units, *_ = windows
+    design = rj.design_sweep(rj.Settings(), rj.data.from_arrays(X, factor * y, units))
+    assert design.scoring.late_scale == approx(0.08 * factor * y.max())
+    assert design.points.late_scale.median() == approx(0.088 * factor * y.max())

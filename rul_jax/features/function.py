@@ -86,9 +86,11 @@ class Function(FeatureSet):
             readings, age = histories[unit]
             whole = self._call(readings, age)
             tolerance = 1e-4 * np.abs(np.nan_to_num(whole, posinf=0, neginf=0)).max(0)
-            count = _CLOSE_CUTS if place < _UNITS_CHECKED_CLOSELY else 1
-            for rows in rng.integers(max(len(age) // 8, 1), len(age), count):
-                part = self._call(readings[:rows], age[:rows])
+            for rows in _cuts(rng, len(age), closely=place < _UNITS_CHECKED_CLOSELY):
+                try:
+                    part = self._call(readings[:rows], age[:rows])
+                except (ValueError, IndexError):  # it cannot work on so few rows
+                    continue
                 require(part.shape[1] == whole.shape[1], f"{self._name} varies in its width")
                 same = np.isclose(part, whole[:rows], 0, tolerance, equal_nan=True).all(0)
                 require(
@@ -97,6 +99,14 @@ class Function(FeatureSet):
                     f"{fleet.units[unit]} changes when the rows after the first {rows} are left "
                     "out; a row's features may use only that row and earlier ones",
                 )
+
+
+def _cuts(rng: np.random.Generator, rows: int, *, closely: bool) -> list[int]:
+    """Where to cut a unit: once at random; or many times, and all through its first rows."""
+    if not closely:
+        return [int(rng.integers(1, rows))]
+    doublings = 2 ** np.arange(np.ceil(np.log2(rows)), dtype=int)
+    return [*doublings, *rng.integers(1, rows, _CLOSE_CUTS)]
 
 
 def _histories(scaler: Scaler, fleet: Fleet) -> list[tuple[np.ndarray, np.ndarray]]:

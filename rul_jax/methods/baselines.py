@@ -22,16 +22,18 @@ def with_baselines(
     methods: Sequence[Method], sweep: Sweep, points: pd.DataFrame, shift: Shift | None = None
 ) -> Compared:
     """Every method's rows. The first trainer among them also provides the MSE model."""
-    asked = [method.name for method in methods]
-    shift = next((method for method in methods if isinstance(method, Shift)), shift or Shift())
-    first = next((method for method in methods if isinstance(method, Trainer)), None)
-    trained = first(sweep, points) if first else shift.trainer(sweep, mse_points(points))
+    trainers = [method for method in methods if isinstance(method, Trainer)]
+    shifts = [method for method in methods if isinstance(method, Shift)]
+    shift = shifts[0] if shifts else shift or Shift()
+    trained = trainers[0](sweep, points) if trainers else shift.trainer(sweep, mse_points(points))
     mse_row = best_mse(sweep, trained)
 
     outcomes = [trained]
-    if sweep.problem.folds.held_out.size or shift.name in asked:  # else no shift can be chosen
+    can_choose_a_shift = sweep.problem.folds.held_out.size > 0
+    if can_choose_a_shift or shifts:
         outcomes.append(shift.of(sweep, trained.take([mse_row])))
-    outcomes += [method(sweep, points) for method in methods if method not in (first, shift)]
+    done = [*trainers[:1], *shifts]
+    outcomes += [method(sweep, points) for method in methods if method not in done]
     together = combine(outcomes, sweep.scoring)
-    together.rows["candidate"] = together.rows.method.isin(asked)
+    together.rows["candidate"] = together.rows.method.isin([method.name for method in methods])
     return Compared(together, mse_row)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 from jaxtyping import PRNGKeyArray
 
@@ -24,10 +25,12 @@ from rul_jax.training import (
     Sample,
     Trace,
     Weights,
+    adamw,
     fit,
     sample_rows,
     solve_last_layer,
 )
+from rul_jax.training.optimizer import one_cycle
 
 _PACE = 0.5  # the branch's learning rate, as a share of the trunk's
 _ALL_ROWS = 2**16  # a fleet of over twice as many is thinned evenly
@@ -90,7 +93,7 @@ class Branch(Trainer):
 
         Under ``vmap``, ``in_turn`` solves the members' last layers one by one, which suits a CPU.
         """
-        short = dataclasses.replace(recipe, steps=self.steps, pace=recipe.pace * _PACE)
+        short = self._shortened(recipe)
         fitted = fit(short, constants, jax.random.fold_in(key, 1), rows, start=trunk.fitted)
         solve = functools.partial(solve_last_layer, recipe)
         if in_turn:
@@ -101,6 +104,15 @@ class Branch(Trainer):
             trace=Trace(*(jax.numpy.concatenate(pair) for pair in curves)),
             frozen=fitted.frozen | trunk.fitted.frozen,
         )
+
+    def _shortened(self, recipe: Recipe) -> Recipe:
+        """The recipe of a branch's steps, which rise to half the learning rate and fall again."""
+        short = dataclasses.replace(recipe, steps=self.steps)
+        if getattr(recipe.optimizer, "func", recipe.optimizer) is adamw:
+            return dataclasses.replace(short, pace=optax.constant_schedule(_PACE))
+        # Another's schedule may not fit into so few steps, so it keeps its length, under our cycle.
+        cycle = one_cycle(self.steps, _PACE)
+        return dataclasses.replace(short, pace=cycle, schedule_steps=recipe.steps)
 
     def fit_one(
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows

@@ -108,3 +108,20 @@ def _from_nnx(build: Callable) -> Backbone:
         return outputs, split(module)[1]
 
     return Backbone(init, apply)
+
+
+def for_forward_mode(backbone: Backbone) -> Backbone:
+    """Forward mode cannot see into a ``custom_vjp``, but `jax.vjp` turns one into plain steps."""
+
+    def apply(params: Any, state: Any, inputs: Array, key: Any) -> Any:
+        if key is not None:  # in training, `fit` takes a vjp itself
+            return backbone.apply(params, state, inputs, key)
+        outputs, _, state = jax.vjp(
+            lambda params, inputs: backbone.apply(params, state, inputs, None),
+            params,
+            inputs,
+            has_aux=True,
+        )
+        return outputs, state
+
+    return backbone._replace(apply=apply)

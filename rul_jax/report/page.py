@@ -11,6 +11,7 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from rul_jax.errors import require
 from rul_jax.report import figures, summary, tables
 from rul_jax.run.folder import open_run
 from rul_jax.run.own import to_json
@@ -90,6 +91,7 @@ def _diagnostic_tables(run: Run) -> dict[str, pd.DataFrame]:
 
 def write_comparison(runs: Mapping[str, Run | str | Path], path: str | Path) -> Path:
     """Write a page that sets several runs side by side."""
+    require(isinstance(runs, Mapping), "runs must map a name to each run or folder")
     opened = {name: open_run(run) for name, run in runs.items()}
     images = {"frontiers": figures.render(figures.frontiers(opened), "svg")}
     tabled = {name: tables.picks(run) for name, run in opened.items()}

@@ -38,7 +38,7 @@ def reading(data: Dataset, design: Design) -> str:
 
 def labels(run: Run) -> str:
     """Whether the labels are capped, in a few words."""
-    return f"labels capped at {run.cap:.4g}" if math.isfinite(run.cap) else "uncapped labels"
+    return f"labels capped at {run.cap:.4g}" if math.isfinite(run.cap) else "labels as given"
 
 
 def recommendation(run: Run) -> str:
@@ -106,17 +106,21 @@ def conclusions(run: Run) -> list[str]:
 
 def legend(run: Run) -> str:
     """How to read the `tables.headline`."""
+    scales = "The score's scales are {early_scale:.4g} early and {late_scale:.4g} late."
+    scales = scales.format(**run.scales)
     if not run.is_validated:
+        seeds = run.settings.seeds
+        spread = f"means and standard deviations over {seeds} seeds" if seeds > 1 else "figures"
         return (
-            f"Cells are single models' mean and standard deviation over {run.settings.seeds} "
-            f"seeds, on the test units with {labels(run)}. The score is a sum."
+            f"Cells are single models' {spread} on the test units, with {labels(run)} and a "
+            f"summed score. {scales}"
         )
     tested = "the ensemble's summed score" if run.scoring.ensemble else "single models' mean sum"
     test = f"test is {tested}" if run.units.test else "there is no test data"
     capped = f"{labels(run)} or not" if math.isfinite(run.cap) else labels(run)
     return (
         f"Cells are RMSE / score, with {capped}. Val is single models' out-of-fold mean score; "
-        f"{test}."
+        f"{test}. {scales}"
     )
 
 

@@ -73,7 +73,8 @@ def picks(run: Run) -> pd.DataFrame:
             table[part + words] = [" / ".join(map(number, pair)) for pair in pairs]
     for metric in _further_metrics(run):
         table |= {f"{part} {metric}": rows[f"{part}_{metric}"].to_numpy() for part in parts}
-    table["val late"] = [f"{share:.0%}" for share in rows.val_late]
+    for part in parts if "late" in run.scoring.axes else ["val"]:
+        table[f"{part} late"] = [f"{share:.0%}" for share in rows[f"{part}_late"]]
     return pd.DataFrame(table)
 
 
@@ -91,7 +92,7 @@ def seeds(run: Run) -> pd.DataFrame:
         if f"test_{metric}" in by_row.obj:
             figure = by_row[f"test_{metric}"]
             pairs = zip(figure.mean(), figure.std(), strict=True)
-            table[f"test {metric}"] = [f"{number(mean)} ± {number(sd)}" for mean, sd in pairs]
+            table[f"test {metric}"] = [" ± ".join(map(number, filter(pd.notna, x))) for x in pairs]
     return pd.DataFrame(table)
 
 

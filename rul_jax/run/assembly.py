@@ -39,7 +39,7 @@ def tabulate(
             "check the learning rate, the epochs, the score's scales and that the sensors show wear"
         )
     has_frontier = table.on_frontier.any() or not truth.validation.size
-    require(has_frontier, f"no point has finite figures for {' and '.join(scoring.axes)}")
+    require(has_frontier, f"no point has finite {' and '.join(scoring.axes)}; targets may be 0")
     return table
 
 

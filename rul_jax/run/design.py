@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,10 @@ from rul_jax.training import OBJECTIVES, Objective, PointHead, Recipe, adamw
 
 MAX_STEPS = 10_000_000
 
-_TIMES_AT_125 = {"early_scale": 13, "late_scale": 10, "degrading": 80, "critical": 30}
+_TIMES_AT_125 = {
+    "score": {"early_scale": 13, "late_scale": 10},
+    "health": {"degrading": 80, "critical": 30},
+}
 _WINDOW_DECAY = {"mlp": 2.0, "cnn": 3.0}  # raw windows overfit far sooner than history does
 
 
@@ -70,7 +73,10 @@ def design_sweep(settings: Settings, data: Dataset) -> Design:
     features = features_of(settings, scoring)
     window = _window_of(settings, features)
     skip = window - 1 if window and not settings.protocol.pad_windows else 0
-    recipe = recipe_of(settings, extent, _count_steps(settings, data, skip))
+    steps = _count_steps(settings, data, skip)
+    given_windows = isinstance(data.train, Samples) and data.train.inputs.ndim > 2
+    recipe = recipe_of(settings, extent, steps, given_windows=given_windows)
+    scoring.try_metrics()
     if isinstance(data.train, Samples):
         _require_suitable_inputs(settings, data.train)
     points = points_of(settings, recipe, scoring)
@@ -87,19 +93,19 @@ def _resolve(settings: Settings, data: Dataset) -> tuple[Settings, Extent]:
     require(failures >= least, f"{data.name} has {failures} failed units; a sweep needs {least}")
 
     cap = float(settings.cap or data.default_cap())
-    usual = next(c for c in (cap, data.default_cap(), REFERENCE_CAP) if math.isfinite(c))
-    extent = Extent(usual, float(data.train.rul.max()))
+    extent = _extent_of(data, cap)
+    stretches = {"score": _score_size(data, extent), "health": extent.usual_life}
     times: Any = {
-        name: getattr(settings, name) or value * usual / REFERENCE_CAP
-        for name, value in _TIMES_AT_125.items()
+        name: getattr(settings, name) or value * stretches[kind] / REFERENCE_CAP
+        for kind, defaults in _TIMES_AT_125.items()
+        for name, value in defaults.items()
     }
     grid = parse_grid(settings.grid)
-    methods = {name_of(method): method for method in settings.method or [settings.protocol.method]}
     resolved = dataclasses.replace(
         settings,
         loss=settings.loss or _default_losses(grid),
         grid=grid,
-        method=tuple(methods.values()),
+        method=_distinct(settings.method or [settings.protocol.method]),
         hidden=_resolve_hidden(settings),
         folds=min(folds, failures),
         cap=cap,
@@ -108,6 +114,35 @@ def _resolve(settings: Settings, data: Dataset) -> tuple[Settings, Extent]:
         **times,
     )
     return resolved, extent
+
+
+def _extent_of(data: Dataset, cap: float) -> Extent:
+    longest = float(data.train.rul.max())
+    require(longest > 0, f"every label of {data.name} is 0")
+    usual = cap if math.isfinite(cap) else data.default_cap()
+    if not math.isfinite(usual):
+        usual = REFERENCE_CAP if _is_nasa_sized(longest) else longest
+    return Extent(usual, longest)
+
+
+def _is_nasa_sized(longest: float) -> bool:
+    """Whether a highest label lies between N-CMAPSS's capped one and C-MAPSS's uncapped one."""
+    return 50 <= longest <= 600
+
+
+def _score_size(data: Dataset, extent: Extent) -> float:
+    """What the score's scales are in proportion to. NASA's own do not move with the cap."""
+    if isinstance(data.train, Samples):
+        return REFERENCE_CAP if _is_nasa_sized(extent.longest) else extent.usual_life
+    return data.cap or extent.usual_life
+
+
+def _distinct(methods: Sequence) -> tuple:
+    by_name: dict[str, Any] = {}
+    for method in methods:
+        is_same = by_name.setdefault(name_of(method), method) == method
+        require(is_same, f"two methods are named {name_of(method)!r}; give each a run of its own")
+    return tuple(by_name.values())
 
 
 def _default_losses(grid: Grid) -> tuple[str, ...]:
@@ -199,7 +234,9 @@ def _window_of(settings: Settings, features: FeatureSet | None) -> int | None:
     return settings.window if windowed else None
 
 
-def recipe_of(settings: Settings, extent: Extent, steps: int) -> Recipe:
+def recipe_of(
+    settings: Settings, extent: Extent, steps: int, *, given_windows: bool = False
+) -> Recipe:
     """The recipe of resolved settings. Its first loss is always the MSE baseline."""
     model, protocol = settings.model, settings.protocol
     if isinstance(model, str):
@@ -216,7 +253,7 @@ def recipe_of(settings: Settings, extent: Extent, steps: int) -> Recipe:
         steps=steps,
         head=head,
         objective=_objective_of(settings),
-        optimizer=_optimizer_of(settings, features),
+        optimizer=_optimizer_of(settings, features.windowed if features else given_windows),
         batch=settings.batch,
         window=_window_of(settings, features),
         clip_gradients=protocol.clip_gradients,
@@ -226,7 +263,8 @@ def recipe_of(settings: Settings, extent: Extent, steps: int) -> Recipe:
 def _loss_of(loss: Any) -> Callable:
     if callable(loss):
         return loss
-    require_known("loss", loss, LOSSES)
+    known = ", ".join(LOSSES)
+    require(loss in LOSSES, f"unknown loss {loss!r}; choose from {known}, or give yours as loss")
     return LOSSES[loss]
 
 
@@ -240,7 +278,7 @@ def _objective_of(settings: Settings) -> Objective:
     )
 
 
-def _optimizer_of(settings: Settings, features: FeatureSet | None) -> Callable:
+def _optimizer_of(settings: Settings, sees_windows: bool) -> Callable:
     """The optimiser as a function of its constants."""
     chosen = settings.optimizer
     if isinstance(chosen, optax.GradientTransformation):
@@ -250,7 +288,6 @@ def _optimizer_of(settings: Settings, features: FeatureSet | None) -> Callable:
             callable(chosen), "optimizer must be an Optax optimiser, or a function that makes one"
         )
         return chosen
-    sees_windows = features.windowed if features else _reads_sequences(settings)
     if sees_windows:
         return functools.partial(
             adamw, weight_decay=_WINDOW_DECAY.get(name_of(settings.model), 1.0)

@@ -12,9 +12,9 @@ import pandas as pd
 import safetensors.numpy
 
 from rul_jax.data.tables.files import write_csv
-from rul_jax.errors import InputError, require, require_known
+from rul_jax.errors import InputError, require
 from rul_jax.run.migrations import MIGRATIONS
-from rul_jax.run.own import OWN, to_json
+from rul_jax.run.own import to_json, with_own
 from rul_jax.run.record import Record
 from rul_jax.run.run import Run
 from rul_jax.run.stored import Stored, record_of
@@ -89,8 +89,6 @@ def load_run(folder: str | Path, **own: Any) -> Run:
     """Open a run folder. Pass again any ``model``, ``loss``, ``features`` and so on of your own."""
     require(isinstance(folder, str | os.PathLike), "give a Run, or the path of a run folder")
     folder = Path(folder)
-    for name in own:
-        require_known("piece", name, OWN)
     unfinished = "; repeat its sweep command to finish it" if any(folder.glob("partial-*")) else ""
     require(holds_run(folder), f"{folder} holds no finished run{unfinished}")
     try:
@@ -104,7 +102,7 @@ def load_run(folder: str | Path, **own: Any) -> Run:
     except _DAMAGE as error:
         raise InputError(f"{folder} is damaged: {type(error).__name__}: {error}") from error
     fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    fields["settings"] = dataclasses.replace(record.settings, **own)
+    fields["settings"] = with_own(record.settings, own)
     return Run(**fields)
 
 

@@ -15,6 +15,7 @@ from rul_jax.data.arrays import window_rows
 from rul_jax.errors import name_of, require
 from rul_jax.methods import METHODS, Distribution, Method, Stage
 from rul_jax.methods.base import leaf_names
+from rul_jax.models.backbone import for_forward_mode
 from rul_jax.run.design import features_of, recipe_of
 from rul_jax.run.own import require_own
 from rul_jax.run.record import Record
@@ -48,7 +49,7 @@ def model_of(record: Record, row: int, fold: int | None = None, seed: int | None
     method = method_of(record, row)
     recipe = _recipe_to_predict(record, method)
     readout = method.readout(recipe, point, stage)
-    network = method.recipe(recipe)
+    network = dataclasses.replace(method.recipe(recipe), backbone=for_forward_mode(recipe.backbone))
     constants = Constants(cap=point.cap.item())
     low, high = record.scoring.bounds(constants.cap)
 
@@ -65,7 +66,7 @@ def model_of(record: Record, row: int, fold: int | None = None, seed: int | None
 
     def apply(params: Weights, inputs: ArrayLike) -> Array:
         x = jnp.asarray(inputs, jnp.float32)
-        wrong = f"this model takes (batch, *{input_shape}), not {x.shape}; see its inputs()"
+        wrong = f"this model takes a batch of inputs of shape {input_shape}, but got {x.shape}"
         require(x.shape[1:] == input_shape, wrong)
         one_fold = jax.vmap(one_member, (0, None))
         said = jax.vmap(one_fold, (0, 1 if by_fold else None))(params, x)
@@ -111,6 +112,7 @@ def _stored_weights(recipe: Recipe, stage: Stage, shape: tuple[int, ...], member
 
     def fresh() -> Weights:
         weights = initialise(recipe, jax.random.key(0), jnp.zeros((2, *shape)))
+        # A model that gives one number itself has a last layer only once that has been solved.
         was_solved = "params/heads/0/kernel" in stage.weights
         return weights.with_rul_layer(weights.rul_layer) if was_solved else weights
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rul_jax.errors import InputError, name_of
+from rul_jax.errors import InputError, name_of, require, require_known
+from rul_jax.methods import METHODS
 from rul_jax.settings import Protocol, Settings
 from rul_jax.sweep.points import parse_grid
 
@@ -22,15 +23,30 @@ class Custom:
     name: str
 
 
+def missing_pieces(settings: Settings) -> dict[str, Custom]:
+    """By setting, a piece of its author's that a reloaded run lacks."""
+    pieces = ((name, piece) for name in OWN for piece in _pieces(getattr(settings, name)))
+    return {name: piece for name, piece in pieces if isinstance(piece, Custom)}
+
+
 def require_own(settings: Settings, *names: str) -> None:
     """Refuse if a reloaded run lacks any of these pieces of its author's."""
-    for name in names:
-        for piece in _pieces(getattr(settings, name)):
-            if isinstance(piece, Custom):
-                raise InputError(
-                    f"this run used its own {name}, {piece.name}; pass it again, as "
-                    f"load_run(folder, {name}=...) or --{name} MODULE:NAME"
-                )
+    for name, piece in missing_pieces(settings).items():
+        if name in names:
+            raise InputError(
+                f"this run used its own {name}, {piece.name}; pass it again, as "
+                f"load_run(folder, {name}=...) or --{name} MODULE:NAME"
+            )
+
+
+def with_own(settings: Settings, own: Mapping[str, Any]) -> Settings:
+    """Reloaded settings with the author's pieces. Another model would predict, but wrongly."""
+    for name in own:
+        require_known("piece", name, OWN)
+    for name in {"model", "features"} & set(own):
+        used, given = name_of(getattr(settings, name)), name_of(own[name])
+        require(given == used, f"this run's {name} is {used}, not {given}")
+    return dataclasses.replace(settings, **own)
 
 
 def _pieces(value: Any) -> list:
@@ -57,6 +73,8 @@ def _plain(value: Any) -> Any:
         return _plain(vars(value))
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
+    if type(value) in [type(method) for method in METHODS.values()]:
+        return {"shipped": value.name, "options": _plain(vars(value))}
     return {"custom": name_of(value)}
 
 
@@ -71,4 +89,9 @@ def from_json(saved: Mapping[str, Any]) -> Settings:
 def _revived(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(_revived, value))
-    return Custom(value["custom"]) if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    if "custom" in value:
+        return Custom(value["custom"])
+    options = {name: _revived(option) for name, option in value["options"].items()}
+    return type(METHODS[value["shipped"]])(**options)

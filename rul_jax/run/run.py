@@ -96,7 +96,7 @@ class Run(Record):
 
     def require_validation(self) -> None:
         """Refuse what cannot be done without validation units."""
-        require(self.is_validated, f"{NO_VALIDATION} Name a row, or sweep again with folds.")
+        require(self.is_validated, f"{NO_VALIDATION} Sweep again with folds.")
 
     @property
     def lead(self) -> str:
@@ -143,7 +143,7 @@ class Run(Record):
             return named[name]
         if name.isdecimal() and int(name) in self.sound.index:
             return int(name)
-        self.require_validation()
+        require(self.is_validated, f"{NO_VALIDATION} Give a row's number as the pick.")
         if f"val_{name}" in self.table:
             return self.pick(f"val_{name}")
         raise InputError(f"unknown pick {pick!r}; choose from {', '.join(named)} or a sound row")

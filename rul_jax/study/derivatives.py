@@ -1,7 +1,6 @@
 """Derivatives of validation figures by the constants, taken through the whole of training."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from rul_jax.data import Dataset, load
 from rul_jax.data.sources import Data
 from rul_jax.errors import InputError, require
 from rul_jax.methods import Trainer
-from rul_jax.models import Backbone
+from rul_jax.models.backbone import for_forward_mode
 from rul_jax.run.design import design_sweep
 from rul_jax.run.model import method_of
 from rul_jax.run.own import require_own
@@ -78,27 +77,13 @@ def _as_trained(run: Run, data: Dataset) -> tuple[Recipe, Problem]:
     """The run's own recipe and problem."""
     run.require_validation()
     require_own(run.settings, "model", "loss", "optimizer", "features")
-    design = design_sweep(dataclasses.replace(run.settings, method="train"), data)
+    design = design_sweep(
+        dataclasses.replace(run.settings, method="train", metrics=None, axes=("rmse", "score")),
+        data,
+    )
     problem = design.problem(dataclasses.replace(data, test=None))
-    backbone = _for_forward_mode(design.recipe.backbone)
+    backbone = for_forward_mode(design.recipe.backbone)
     return dataclasses.replace(design.recipe, backbone=backbone), problem
-
-
-def _for_forward_mode(backbone: Backbone) -> Backbone:
-    """Forward mode cannot see into a ``custom_vjp``, but `jax.vjp` turns one into plain steps."""
-
-    def apply(params: Any, state: Any, inputs: Array, key: Any) -> Any:
-        if key is not None:  # in training, `fit` takes a vjp itself
-            return backbone.apply(params, state, inputs, key)
-        outputs, _, state = jax.vjp(
-            lambda params, inputs: backbone.apply(params, state, inputs, None),
-            params,
-            inputs,
-            has_aux=True,
-        )
-        return outputs, state
-
-    return backbone._replace(apply=apply)
 
 
 def _differentiable(recipe: Recipe, point: pd.Series) -> list[str]:

@@ -106,7 +106,7 @@ def even_plan(whole: Shape, width: int) -> Shape:
         count = getattr(whole, axis)
         blocks = math.ceil(count / max(width, 1))
         sizes[axis] = math.ceil(count / blocks)
-        width //= count
+        width //= count  # once an axis has been split, this leaves the later ones a member each
     return Shape(**sizes)
 
 

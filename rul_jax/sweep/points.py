@@ -38,7 +38,9 @@ def _parse_point(point: Mapping[str, Any]) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
     for name, value in point.items():
         if name == "loss":
-            require(isinstance(value, str), f"a point names its loss in text, not as {value!r}")
+            require(
+                isinstance(value, str), "a point names its loss in text; pass a function as loss"
+            )
             parsed[name] = value
         elif pd.isna(value) is not True:  # a frame's empty cell leaves the default
             values = parse_values(name, value)

@@ -97,11 +97,12 @@ def fit(
 
 
 def _optimizer(recipe: Recipe, constants: Constants) -> optax.GradientTransformation:
-    parts = [call(recipe.optimizer, constants={**constants.optimizer, "steps": recipe.steps})]
+    steps = recipe.schedule_steps or recipe.steps
+    parts = [call(recipe.optimizer, constants={**constants.optimizer, "steps": steps})]
     if recipe.clip_gradients is not None:
         parts.insert(0, optax.clip_by_global_norm(recipe.clip_gradients))
-    if recipe.pace != 1:
-        parts.append(optax.scale(recipe.pace))
+    if recipe.pace is not None:
+        parts.append(optax.scale_by_schedule(recipe.pace))
     return optax.chain(*parts)
 
 

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 
 from rul_jax import losses
 from rul_jax._arrays import Scalar
-from rul_jax.constants import call
+from rul_jax.constants import call, constants_of
 from rul_jax.data.fleet import REFERENCE_CAP
-from rul_jax.errors import name_of, require
+from rul_jax.errors import InputError, name_of, require
 from rul_jax.training.rows import Labels
 
 Outputs = Float[Array, "batch size"]
@@ -83,11 +83,28 @@ def per_row(loss: Callable, constants: Mapping, predictions: PerRow, targets: Pe
     def of_batch(predictions: PerRow, targets: PerRow) -> Array:
         return jnp.asarray(call(loss, predictions, targets, constants=constants), predictions.dtype)
 
-    values = of_batch(predictions, targets)
-    if values.ndim == 0:
+    try:
+        values = of_batch(predictions, targets)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        advice = "write it with jax.numpy, and with jnp.where in place of if"
+        raise InputError(f"JAX cannot trace the loss {name_of(loss)}; {advice}") from error
+    if values.ndim == 0 and _is_mean_or_sum(loss):
         return jax.vmap(of_batch)(predictions[:, None], targets[:, None])
     require(values.shape == targets.shape, f"{name_of(loss)} must return one value per sample")
     return values
+
+
+def _is_mean_or_sum(loss: Callable) -> bool:
+    """Whether a batch's one number is made of its rows' own. An RMSE, for one, is not."""
+    constants = constants_of(loss, after=2)
+    with jax.ensure_compile_time_eval():
+        trial = {
+            k: jnp.array(1.0 if c.default is None else c.default) for k, c in constants.items()
+        }
+        predictions, targets = jnp.array([[9.0, 52, 71], [20, 50, 60]])
+        whole = loss(predictions, targets, **trial)
+        rows = [loss(p[None], t[None], **trial) for p, t in zip(predictions, targets, strict=True)]
+        return bool(jnp.isclose(whole, jnp.array([sum(rows), sum(rows) / 3]), rtol=1e-4).any())
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rul_jax._arrays import Scalar
 from rul_jax.constants import NonNegative, Positive
 
 LEARNING_RATE = 3e-3
@@ -15,15 +16,21 @@ LEARNING_RATE = 3e-3
 def adamw(
     *, steps: int, learning_rate: Positive = LEARNING_RATE, weight_decay: NonNegative = 0.3
 ) -> optax.GradientTransformation:
-    """AdamW on `steady` gradients, rising to ``learning_rate`` over 30% of the steps, then to 0."""
-
-    def schedule(step: Array) -> Array:
-        progress = (step + 0.5) / steps
-        phase = jnp.where(progress < 0.3, 0.1 + 3 * progress, 1 + (progress - 0.3) / 0.7)
-        return learning_rate * jnp.sin(jnp.pi / 2 * phase) ** 2
-
+    """AdamW on `steady` gradients, with `one_cycle` up to ``learning_rate``."""
+    schedule = one_cycle(steps, learning_rate)
     # eps_root keeps derivatives through training finite where a gradient is exactly zero.
     return optax.chain(steady(), optax.adamw(schedule, weight_decay=weight_decay, eps_root=1e-16))
+
+
+def one_cycle(steps: int, peak: Scalar) -> optax.Schedule:
+    """A schedule that rises to ``peak`` over 30% of the steps, and then falls to 0."""
+
+    def schedule(step: Any) -> Array:
+        progress = (step + 0.5) / steps
+        phase = jnp.where(progress < 0.3, 0.1 + 3 * progress, 1 + (progress - 0.3) / 0.7)
+        return peak * jnp.sin(jnp.pi / 2 * phase) ** 2
+
+    return schedule
 
 
 def steady(memory: float = 0.98) -> optax.GradientTransformation:

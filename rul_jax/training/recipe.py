@@ -39,8 +39,10 @@ class Recipe:
     batch: int = 256
     window: int | None = None
     clip_gradients: float | None = None
-    pace: float = 1.0
-    """A factor on the optimiser's updates."""
+    pace: optax.Schedule | None = None
+    """A factor on the optimiser's update at each step."""
+    schedule_steps: int | None = None
+    """The ``steps`` that the optimiser is told of, if they are not those that are taken."""
 
     @cached_property
     def losses(self) -> dict[str, Callable]:
