@@ -23,16 +23,20 @@ def default_run(subset: str, method: str) -> rj.Run:
     return rj.run_sweep(dataclasses.replace(rj.data.load(subset), test=None), method=method)
 
 
+def volume(run: rj.Run, method: str, train: rj.Run) -> str:
+    """A method's hypervolume as a share of train's, both up to the reference point of train."""
+    points = run.sound.loc[run.sound.method == method, train.scoring.columns].to_numpy()
+    return f"{rj.analysis.hypervolume(points, train.reference) / train.hypervolumes['train']:.1%}"
+
+
 def compared(branch: rj.Run, train: rj.Run) -> dict[str, Any]:
-    """Both hypervolumes are measured up to the reference point of ``train``."""
     columns = train.scoring.columns
-    volume = rj.analysis.hypervolume(branch.candidates[columns].to_numpy(), train.reference)
     ranks = branch.results[columns].rank().corrwith(train.results[columns].rank())
     return {
         "train s": train.effort.train_seconds,
         "branch s": branch.effort.train_seconds,
         "ratio": train.effort.train_seconds / branch.effort.train_seconds,
-        "hypervolume": f"{volume / train.hypervolumes['train']:.1%}",
+        "hypervolume": volume(branch, "branch", train),
         "RMSE ranks": ranks.val_rmse,
         "score ranks": ranks.val_score,
     }
@@ -41,9 +45,13 @@ def compared(branch: rj.Run, train: rj.Run) -> dict[str, Any]:
 def frontiers() -> Table:
     """The default sweep by each method, out of fold. Ranks are Spearman's, over the grid."""
     for subset in SUBSETS:
-        yield {"data": subset} | compared(
-            default_run(subset, "branch"), default_run(subset, "train")
+        default_run.__wrapped__(subset, "branch")  # so that nothing compiles while the next trains
+        branch, train, normal = (
+            default_run(subset, m) for m in ("branch", "train", "distribution")
         )
+        others = {"shift": volume(branch, "shift", train)}
+        others["distribution"] = volume(normal, "distribution", train)
+        yield {"data": subset} | compared(branch, train) | others
 
 
 def deep() -> Table:
@@ -75,9 +83,10 @@ def pytorch() -> Table:
     design = rj.design_sweep(rj.Settings(), data)
     sweep = design.sweep(data)
     folds = [race.job_of(sweep, design.settings, design.points, fold) for fold in range(5)]
-    jobs, cores = folds * design.settings.seeds, len(rj.sweep.workers())
-    way = pytorch.Way(len(design.points), compiled=True)
+    way, cores = pytorch.Way(32, compiled=True), len(rj.sweep.workers())
+    jobs = folds * design.settings.seeds * (len(design.points) // way.members)
     took = [seconds for seconds, _ in race.processes().map(pytorch.train, jobs, [way] * len(jobs))]
+    rj.run_sweep(data)  # so that nothing compiles while the next trains
     ours, theirs = rj.run_sweep(data).effort.train_seconds, sum(took) / cores
     yield {"branch s": ours, "compiled vmap in processes, s": theirs, "ratio": theirs / ours}
 

@@ -1,4 +1,4 @@
-"""Losses, methods and objectives, out of fold: ``python -m experiments.comparisons [PART...]``."""
+"""Losses and objectives, out of fold: ``python -m experiments.comparisons [PART...]``."""
 
 import dataclasses
 import functools
@@ -10,8 +10,6 @@ import rul_jax as rj
 from experiments.common import SUBSETS, Table, main
 from rul_jax.analysis import Interval, paired_gain, selected_gain
 
-METHODS = ("train", "branch", "distribution", "shift")
-
 
 @functools.cache
 def sweep(subset: str, **options: Any) -> rj.Run:
@@ -20,8 +18,8 @@ def sweep(subset: str, **options: Any) -> rj.Run:
     return rj.run_sweep(data, **{"seeds": 2, "method": "train"} | options)
 
 
-def everything(subset: str) -> rj.Run:
-    return sweep(subset, loss=tuple(rj.losses.LOSSES), method=METHODS)
+def every_loss(subset: str) -> rj.Run:
+    return sweep(subset, loss=tuple(rj.losses.LOSSES), method="branch", seeds=3)
 
 
 def percent(gain: Interval, base: float) -> str:
@@ -37,20 +35,8 @@ def against_shift(run: rj.Run, query: str) -> str:
 def losses() -> Table:
     """Percent of the best shift's mean score that each loss's best point saves (95% interval)."""
     for loss in rj.losses.LOSSES:
-        query = f"method == 'train' and loss == '{loss}'"
-        yield {"loss": loss} | {s: against_shift(everything(s), query) for s in SUBSETS}
-
-
-def methods() -> Table:
-    """Over all losses: lowest RMSE / lowest mean score (hypervolume as a share of train's)."""
-
-    def cell(run: rj.Run, method: str) -> str:
-        rows, volumes = run.sound[run.sound.method == method], run.hypervolumes
-        share = volumes[method] / volumes["train"]
-        return f"{rows.val_rmse.min():.2f} / {rows.val_score.min():.2f} ({share:.0%})"
-
-    for method in METHODS:
-        yield {"method": method} | {s: cell(everything(s), method) for s in SUBSETS}
+        query = f"method == 'branch' and loss == '{loss}'"
+        yield {"loss": loss} | {s: against_shift(every_loss(s), query) for s in SUBSETS}
 
 
 def objectives() -> Table:
@@ -78,4 +64,4 @@ def objectives() -> Table:
 
 
 if __name__ == "__main__":
-    main(losses=losses, methods=methods, objectives=objectives)
+    main(losses=losses, objectives=objectives)

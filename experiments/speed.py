@@ -26,7 +26,7 @@ def race_of(work: str, subset: str = "FD001", **changes: Any) -> Race:
     options = WORK[work] | changes
     is_small = options["model"] == "mlp"
     steps = (1000 if is_small else 200) * 256 // np.clip(options.get("batch", 256), 128, 512)
-    return Race.prepare(load(subset), int(steps), 16 if is_small else 2, **options)
+    return Race.prepare(load(subset), int(steps), 32 if is_small else 2, **options)
 
 
 @functools.cache
@@ -39,6 +39,17 @@ def training() -> Table:
     """Microseconds per member-step on FD001. The ratio is against PyTorch's best way."""
     for work in WORK:
         yield {"work": work} | at_default_shape(work)
+    print(f"Matrix products peak at {peak_rate() / 1e9:.0f} GFLOP/s.\n")
+
+
+def quick() -> Table:
+    """The same against just the way that is usually PyTorch's best, in a fraction of the time."""
+    usual = {"mlp": "compiled vmap, processes", "attention": "compile, processes"}
+    for work in WORK:
+        race = race_of(work)
+        way = usual.get(race.job.model, "loop, processes")
+        found = race.run({way: ways_on_cpu(race.job)[way]}, rounds=1)
+        yield {"work": work, "PyTorch": found.pop(way)} | found
     print(f"Matrix products peak at {peak_rate() / 1e9:.0f} GFLOP/s.\n")
 
 
@@ -116,4 +127,4 @@ def loading() -> Table:
 
 
 if __name__ == "__main__":
-    main(training=training, shapes=shapes, losses=losses, loading=loading)
+    main(training=training, quick=quick, shapes=shapes, losses=losses, loading=loading)

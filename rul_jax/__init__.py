@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from rul_jax.run.run import Run
     from rul_jax.settings import Columns, Protocol, Settings
     from rul_jax.study.decoding import decode
+    from rul_jax.study.external import score
     from rul_jax.study.forecast import Costs, decide, predict
-    from rul_jax.study.outside import score
 
 _MODULES = (
     "analysis",
@@ -53,7 +53,7 @@ _EXPORTS = {
     "run.design": ("design_sweep",),
     "run.folder": ("load_run", "save_run"),
     "study.forecast": ("Costs", "decide", "predict"),
-    "study.outside": ("score",),
+    "study.external": ("score",),
     "run.run": ("Run",),
 }
 

@@ -13,6 +13,7 @@ from rul_jax.errors import InputError, require
 from rul_jax.report.tables import number, to_text
 from rul_jax.run.own import OWN
 from rul_jax.run.run import FEW_FAILURES, Run
+from rul_jax.study.external import Scores
 from rul_jax.study.forecast import Decision
 from rul_jax.sweep import join_cluster
 
@@ -43,34 +44,44 @@ def _open(folder: str, flags: dict[str, Any]) -> Run:
 def score(as_json: bool = False, **options: Any) -> None:
     """``rul-jax score``."""
     scores = rj.score(**options)
-    metrics = {
-        str(k): x.set_index("metric") for k, x in scores.metrics.groupby("model", sort=False)
-    }
-    shifts = {k: x.drop(columns="model") for k, x in scores.shifts.groupby("model", sort=False)}
-    if as_json:
-        models = {
-            name: table.estimate.to_dict()
-            | {"intervals": {row.Index: [row.low, row.high] for row in table.itertuples()}}
-            | {"shift_frontier": shifts[name].to_dict("records")}
-            for name, table in metrics.items()
+    print(json.dumps(_scores_as_data(scores), indent=1) if as_json else _scores_as_text(scores))
+
+
+def _scores_as_data(scores: Scores) -> dict[str, Any]:
+    """Every model's figures. The first one's stand at the top level too."""
+    estimates, models = {}, {}
+    for name, rows in scores.metrics.groupby("model", sort=False):
+        shifts = scores.shifts[scores.shifts.model == name].drop(columns="model")
+        estimates[name] = dict(zip(rows.metric, rows.estimate, strict=True))
+        models[name] = estimates[name] | {
+            "intervals": {row.metric: [row.low, row.high] for row in rows.itertuples()},
+            "shift_frontier": shifts.to_dict("records"),
         }
-        first = next(iter(metrics))  # its figures stand at the top level too
-        ranking = scores.ranking.shares.to_dict("records")
-        top = {"model": first, **metrics[first].estimate.to_dict(), "notes": scores.notes}
-        print(json.dumps(top | {"models": models, "ranking": ranking}, indent=1))
-        return
-    cells = scores.metrics.assign(
-        cell=[
-            f"{number(r.estimate)} ({number(r.low)} to {number(r.high)})"
-            for r in scores.metrics.itertuples()
-        ]
-    ).pivot_table("cell", "metric", "model", "first", sort=False)
-    print(*scores.notes, "", to_text(cells.reset_index(allow_duplicates=True)), sep="\n")
-    print("\nShift frontier, from least RMSE to least summed score, chosen on these same labels")
-    print(to_text(scores.shifts[scores.shifts.groupby("model").cumcount() % 10 == 0]))
-    if len(metrics) > 1:
-        print("\nLowest score, over scales from a third to three times those above")
-        print(to_text(scores.ranking.shares))
+    first = next(iter(models))
+    ranking = scores.ranking.shares.to_dict("records")
+    rest = {"notes": scores.notes, "models": models, "ranking": ranking}
+    return {"model": first, **estimates[first], **rest}
+
+
+def _scores_as_text(scores: Scores) -> str:
+    cells = [
+        f"{number(row.estimate)} ({number(row.low)} to {number(row.high)})"
+        for row in scores.metrics.itertuples()
+    ]
+    table = scores.metrics.assign(cell=cells).pivot_table(
+        "cell", "metric", "model", "first", sort=False
+    )
+    ends_and_middle = scores.shifts[scores.shifts.groupby("model").cumcount() % 10 == 0]
+    paragraphs = [
+        "\n".join(scores.notes),
+        to_text(table.reset_index(allow_duplicates=True)),
+        "Shift frontier, from least RMSE to least summed score, chosen on these same labels\n"
+        + to_text(ends_and_middle),
+    ]
+    if scores.metrics.model.nunique() > 1:
+        heading = "Lowest score, over scales from a third to three times those above"
+        paragraphs.append(f"{heading}\n{to_text(scores.ranking.shares)}")
+    return "\n\n".join(paragraphs)
 
 
 def sensitivity(folder: str, **options: Any) -> None:

@@ -22,9 +22,15 @@ def exported(model):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keep downloads and compiled programs out of the user's own cache."""
+    """Keep downloads and compiled programs out of the user's own cache. Workers share this one."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        jax.config.update(
+            "jax_disable_most_optimizations", True
+        )  # compiling takes most of the time
         keep_compilations()  # many tests train the same small programs
         yield
 
@@ -34,6 +40,14 @@ def cmapss():
     if not os.environ.get("RUL_JAX_DATA"):
         pytest.skip("needs C-MAPSS: set RUL_JAX_DATA to its folder")
     return Path(os.environ["RUL_JAX_DATA"])
+
+
+@pytest.fixture
+def optimised():
+    """Compile as users do, for a test that trains at full size."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

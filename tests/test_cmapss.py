@@ -107,7 +107,7 @@ def test_nasa_files(cmapss, subset, rows, engines, conditions, perfect):
     ("subset", "rmse", "score"),
     [("FD001", 9.2, 135), ("FD002", 9.5, 360), ("FD003", 8.3, 132), ("FD004", 10.0, 490)],
 )
-def test_default_accuracy_and_lower_bounds(cmapss, subset, rmse, score):
+def test_default_accuracy_and_lower_bounds(cmapss, optimised, subset, rmse, score):
     data = load_cmapss(subset)
     run = rj.run_sweep(data)
     assert run.table.test_rmse[run.picks["rmse"]] < rmse
@@ -137,7 +137,7 @@ def test_windows_are_those_of_the_literature(cmapss):
     assert y_test.tolist() == np.loadtxt(cmapss / "RUL_FD001.txt").clip(max=125).tolist()
 
 
-def test_the_runs_of_rul_datasets(cmapss, tmp_path, monkeypatch):
+def test_the_runs_of_rul_datasets(cmapss, optimised, tmp_path, monkeypatch):
     monkeypatch.setenv("RUL_DATASETS_DATA_ROOT", str(tmp_path))  # read on import
     rul_datasets = pytest.importorskip("rul_datasets")
     (tmp_path / "CMAPSS").mkdir()

@@ -83,7 +83,7 @@ def test_runs_become_units_and_every_test_row_is_scored():
 
 
 @pytest.mark.parametrize("method", ["branch", "train"])
-def test_rare_early_failures_move_the_prediction_to_the_losss_minimiser(method):
+def test_rare_early_failures_move_the_prediction_to_the_losss_minimiser(optimised, method):
     rng = np.random.default_rng(0)
     group = rng.integers(2, size=100_000)
     y = rng.normal(50 + 40 * group, 6)

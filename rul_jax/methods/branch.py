@@ -125,7 +125,8 @@ class Branch(Trainer):
         return self.finish(recipe, constants, key, rows, trunk._replace(sample=everyone)).weights
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
-        recipe, on_cpu = sweep.recipe, jax.default_backend() == "cpu"
+        recipe = sweep.recipe
+        on_cpu = jax.default_backend() == "cpu"
         sweep.require_room(len(points))
 
         def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: None) -> Trunk:

@@ -1,10 +1,12 @@
 """Score predictions that were made elsewhere."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 
 from rul_jax import analysis, metrics
 from rul_jax._arrays import exact
@@ -50,70 +52,116 @@ def score(
     for name, value in (scales | {"cap": cap}).items():
         require_positive(name, value, infinite=name == "cap")
     sheet = roles.open_with_units(table, unit)
+    columns = _find_columns(sheet, target, prediction, unit)
+    models = _read(sheet, columns)
+    models = models._replace(targets=np.minimum(models.targets, cap or np.inf))
+
+    def by_model(frames: list[pd.DataFrame]) -> pd.DataFrame:
+        stacked = pd.concat(frames, keys=models.names, names=["model"])
+        return stacked.reset_index(0).reset_index(drop=True)
+
+    _, predictions, targets, units = models
+    with exact():
+        return Scores(
+            metrics=by_model([_metrics(p, targets, units, scales) for p in predictions]),
+            shifts=by_model([_shifts(p, targets, scales) for p in predictions]),
+            ranking=rank(predictions, targets, models.names, **scales),
+            notes=list(_notes(columns, models, cap, scales)),
+        )
+
+
+class _Columns(NamedTuple):
+    target: str
+    unit: str | None
+    predictions: list[str]
+    not_numbers: list[str]
+
+
+class _Models(NamedTuple):
+    names: list[str]
+    predictions: Float[np.ndarray, "models rows"]
+    targets: Float[np.ndarray, " rows"]
+    units: Int[np.ndarray, " rows"]
+
+
+def _find_columns(
+    sheet: Sheet, target: str | None, prediction: str | list[str] | None, unit: str | None
+) -> _Columns:
     unit = roles.find_column(sheet, unit, roles.UNIT, "unit")
     target = roles.find_column(sheet, target, _TARGET, "target")
     if target is None:
         raise InputError(f"{sheet.name}: no column holds the true RUL; give --target COLUMN")
+    if prediction:
+        given = [prediction] if isinstance(prediction, str) else prediction
+        return _Columns(target, unit, list(dict.fromkeys(map(sheet.named, given))), [])
+    taken = {target, unit, *sheet.matching(_NOT_PREDICTIONS)}
+    others = [column for column in sheet.frame if column not in taken]
+    numeric = [column for column in others if sheet.is_numeric(column)]
+    require(numeric, f"{sheet.name} has no column of predictions; give --prediction COLUMN")
+    text = [column for column in others if column not in (*numeric, *sheet.matching(_STACKED))]
+    return _Columns(target, unit, numeric, text)
+
+
+def _read(sheet: Sheet, columns: _Columns) -> _Models:
     for column in sheet.matching(roles.RUNNING):
         running = np.flatnonzero(~labels.flags(sheet, column, true_is_failure=False))
         sheet.refuse(running, column, "this unit's true RUL is unknown; delete its rows")
-    given = [prediction] if isinstance(prediction, str) else prediction or []
-    names, predictions, targets, units = _read(sheet, target, unit, given)
-    targets = np.minimum(targets, cap or np.inf)
 
-    with exact():
-        found = [_metrics(p, targets, units, scales) for p in predictions]
-        shifts = [_shifts(p, targets, scales) for p in predictions]
-        ranking = rank(predictions, targets, names, **scales)
-    notes = [
-        f"Target {target!r}, {f'capped at {cap:g}' if cap else 'as given'}; predictions "
-        f"{', '.join(map(repr, names))}; {len(targets):,} rows; scales {early_scale:g} early and "
-        f"{late_scale:g} late.",
-        f"Intervals are 95%, from resampling {units.max() + 1:,} units"
-        + (f" by {unit!r}." if unit else ": with no unit column, each row counts as one."),
-    ]
-    used = {target, unit, *names, *sheet.matching(f"{_NOT_PREDICTIONS}|{_STACKED}|prediction")}
-    if unused := [] if given else [column for column in sheet.frame if column not in used]:
-        notes.append(f"Left out as not numbers: {', '.join(map(repr, unused))}.")
-    if units.max() + 1 < FEW_FAILURES:
-        notes.append("That is too few units for the intervals to mean much.")
-    if cap and predictions.max() > cap:
-        notes.append("Predictions are not capped, so those above the cap count as late.")
-    if np.abs(predictions - targets).mean() > 5 * max(scales.values()):
-        notes.append("The errors dwarf the scales; give both scales in the table's time unit.")
-    metrics_, shifts_ = (
-        pd.concat(frames, keys=names, names=["model"]).reset_index(0).reset_index(drop=True)
-        for frames in (found, shifts)
-    )
-    return Scores(metrics_, shifts_, ranking, notes)
-
-
-def _read(sheet: Sheet, target: str, unit: str | None, given: list[str]) -> tuple:
-    """Names, predictions ``[model, row]``, targets and unit numbers."""
-    others = {target, unit, *sheet.matching(_NOT_PREDICTIONS)}
-    numeric = [c for c in sheet.frame if c not in others and sheet.is_numeric(c)]
-    names = list(dict.fromkeys(map(sheet.named, given))) or numeric
-    require(names, f"{sheet.name} has no column of predictions; give --prediction COLUMN")
-    values = np.stack([sheet.numbers(column) for column in (target, *names)])
-    for column, numbers in zip((target, *names), values, strict=True):
+    def filled(column: str) -> np.ndarray:
+        numbers = sheet.numbers(column)
         sheet.filled(column, np.isnan(numbers))
-    units = pd.factorize(sheet.text(unit))[0] if unit else np.arange(values.shape[1])
-    stacked = sheet.matching(_STACKED)
-    groups = sheet.text(stacked[0]) if stacked and len(names) == 1 else pd.Series([], dtype=str)
-    # A "model" column may also name the kind of machine; then no unit has two of them.
-    if groups.empty or stacked[0] in names or (unit and groups.groupby(units).nunique().max() == 1):
-        return names, values[1:], values[0], units
+        return numbers
 
-    # Models stand one under another, as in a run's predictions.csv.
-    order = np.argsort(units, kind="stable")
-    rows = {name: order[groups.iloc[order] == name] for name in groups.unique()}
+    targets = filled(columns.target)
+    predictions = np.stack([filled(column) for column in columns.predictions])
+    units = pd.factorize(sheet.text(columns.unit))[0] if columns.unit else np.arange(len(targets))
+    models = _Models(columns.predictions, predictions, targets, units)
+    naming = [column for column in sheet.matching(_STACKED) if column not in columns.predictions]
+    if not naming or len(columns.predictions) > 1:
+        return models
+    # A "model" column may also name the kind of machine; then no unit has two of them.
+    names_machines = columns.unit and sheet.text(naming[0]).groupby(units).nunique().max() == 1
+    return models if names_machines else _unstacked(sheet, naming[0], models)
+
+
+def _unstacked(sheet: Sheet, column: str, stacked: _Models) -> _Models:
+    """Models that stand one under another, as in a run's ``predictions.csv``, side by side."""
+    names = sheet.text(column)
+    by_unit = np.argsort(stacked.units, kind="stable")
+    rows = {name: by_unit[names.iloc[by_unit] == name] for name in names.unique()}
     first = next(iter(rows.values()))
     require(
-        all(np.array_equal(values[0, own], values[0, first]) for own in rows.values()),
-        f"{sheet.name}: each {stacked[0]!r} must list the same targets in the same order; "
+        all(np.array_equal(stacked.targets[own], stacked.targets[first]) for own in rows.values()),
+        f"{sheet.name}: each {column!r} must list the same targets in the same order; "
         "sort the rows, or rename the column if it does not name predictors",
     )
-    return [*rows], values[1, [*rows.values()]], values[0, first], pd.factorize(units[first])[0]
+    predictions = stacked.predictions[0, list(rows.values())]
+    units = pd.factorize(stacked.units[first])[0]
+    return _Models(list(rows), predictions, stacked.targets[first], units)
+
+
+def _notes(
+    columns: _Columns, models: _Models, cap: float | None, scales: dict[str, float]
+) -> Iterator[str]:
+    capped = f"capped at {cap:g}" if cap else "as given"
+    yield (
+        f"Target {columns.target!r}, {capped}; predictions {', '.join(map(repr, models.names))}; "
+        f"{len(models.targets):,} rows; scales {scales['early_scale']:g} early and "
+        f"{scales['late_scale']:g} late."
+    )
+    units = models.units.max() + 1
+    how = (
+        f" by {columns.unit!r}" if columns.unit else ": with no unit column, each row counts as one"
+    )
+    yield f"Intervals are 95%, from resampling {units:,} units{how}."
+    if columns.not_numbers:
+        yield f"Left out as not numbers: {', '.join(map(repr, columns.not_numbers))}."
+    if units < FEW_FAILURES:
+        yield "That is too few units for the intervals to mean much."
+    if cap and models.predictions.max() > cap:
+        yield "Predictions are not capped, so those above the cap count as late."
+    if np.abs(models.predictions - models.targets).mean() > 5 * max(scales.values()):
+        yield "The errors dwarf the scales; give both scales in the table's time unit."
 
 
 def _metrics(p: np.ndarray, t: np.ndarray, units: np.ndarray, scales: dict) -> pd.DataFrame:
