@@ -8,6 +8,12 @@ import rul_jax as rj
 from rul_jax.cli import main
 from rul_jax.compilations import keep_compilations
 
+# XLA's older CPU code generator compiles in half the time. An unknown flag would abort the process.
+if jax.__version__.startswith("0.10."):
+    os.environ["XLA_FLAGS"] = (
+        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+    )
+
 QUICK = {"folds": 3, "epochs": 12, "hidden": (16,), "batch": 128, "seeds": 1}
 GRID = {"early_scale": [8, 13, 25], "late_scale": [5, 10]}
 EVERY_METHOD = QUICK | {"grid": GRID, "seeds": 2, "method": ["branch", "train", "distribution"]}
