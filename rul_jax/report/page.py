@@ -67,8 +67,9 @@ def write_report(run: Run | str | Path, folder: str | Path, suffix: str = "svg")
 
     facts = {key: run.info[key] for key in ("data", "versions", "device", "members", "steps")}
     x, y = map(tables.title, run.scoring.axes)
+    subject = f"{x} against {y}" if run.is_validated else "models trained on all units"
     context = {
-        "title": f"{run.data.name}: {x} against {y}",
+        "title": f"{run.data.name}: {subject}",
         "run": run,
         "record": json.dumps(
             {"settings": to_json(run.settings), **facts}, indent=1, ensure_ascii=False
