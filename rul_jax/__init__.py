@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         training,
     )
     from rul_jax.api import run_sweep, sensitivity
+    from rul_jax.data.tables import inspect
     from rul_jax.errors import InputError
     from rul_jax.report.page import write_comparison, write_report
     from rul_jax.report.summary import summarise
@@ -45,6 +46,7 @@ _MODULES = (
 )
 _EXPORTS = {
     "api": ("run_sweep", "sensitivity"),
+    "data.tables": ("inspect",),
     "errors": ("InputError",),
     "report.page": ("write_comparison", "write_report"),
     "report.summary": ("summarise",),

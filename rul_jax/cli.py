@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import gc
+import io
 import os
 import signal
 import sys
@@ -18,15 +19,17 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def _add_fields(parser: Any, kind: type, only: Sequence[str] = ()) -> None:
-    """A flag for each field of a class of options, or for ``only`` some."""
+def _add_fields(parser: Any, kind: type) -> None:
+    """A flag for each field of a class of options."""
     for field in dataclasses.fields(kind):
-        if not field.metadata or (only and field.name not in only):
+        if not field.metadata:
             continue
         flag = dict(field.metadata)
-        if isinstance(field.default, bool):
+        if field.default is False:
+            flag["action"] = "store_true"
+        elif field.default is True:
             flag["action"] = argparse.BooleanOptionalAction
-            flag["help"] += " (default: yes)" if field.default else " (default: no)"
+            flag["help"] += " (default: yes)"
         elif isinstance(field.default, str | int | float):
             flag["help"] += f" (default: {field.default})"
         if "type" in flag:
@@ -54,13 +57,19 @@ def _sweep(parser: argparse.ArgumentParser) -> None:
     _add_fields(parser.add_argument_group("tables"), Columns)
 
 
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    """Show how a table would be read, without training."""
+    parser.add_argument("table", metavar="TABLE", help="a file, a folder or an archive")
+    _add_fields(parser, Columns)
+
+
 def _score(parser: argparse.ArgumentParser) -> None:
     """Score predictions that were made elsewhere."""
     add = parser.add_argument
     add("table", metavar="FILE")
     add("--target", metavar="COLUMN", help="column of true RUL")
     add("--prediction", action="append", metavar="COLUMN", help="default: all other numbers")
-    _add_fields(parser, Columns, ["unit"])
+    add("--unit", metavar="COLUMN", help="column that tells units apart")
     add("--cap", type=float, metavar="N", help="cap the targets (default: use them as given)")
     add("--early-scale", type=float, metavar="N", help="early scale of the score (default: 13)")
     add("--late-scale", type=float, metavar="N", help="late scale of the score (default: 10)")
@@ -87,7 +96,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--failure-cost", type=float, metavar="N", help="with the next flag, choose a policy")
     add("--replacement-cost", type=float, metavar="N", help="cost of a planned replacement")
     add("--lead-time", type=float, metavar="N", help="from order to replacement (default: 0)")
-    _add_fields(parser, Columns, ["unit", "time", "date_format"])
+    _add_fields(parser.add_argument_group("tables, where this one differs from the run's"), Columns)
     _add_own_pieces(parser)
 
 
@@ -103,7 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
     """The command line. A flag that is not given is absent, so the library's default holds."""
     parser = _Parser(prog="rul-jax", description="Map the frontier between RMSE and NASA's score.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add_flags in (_sweep, _score, _sensitivity, _predict, _report):
+    for add_flags in (_sweep, _inspect, _score, _sensitivity, _predict, _report):
         name, text = add_flags.__name__.lstrip("_"), add_flags.__doc__
         add_flags(
             commands.add_parser(
@@ -113,15 +122,23 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _run(command: str, **options: Any) -> None:
+    if command == "inspect":  # which needs no JAX, and so starts in a fraction of the time
+        from rul_jax.data.tables import inspect
+
+        print(inspect(**options))
+        return
+    from rul_jax import commands
+    from rul_jax.compilations import keep_compilations
+
+    keep_compilations()
+    getattr(commands, command)(**options)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Run one command."""
     try:
-        options = vars(build_parser().parse_args(argv))
-        from rul_jax import commands
-        from rul_jax.compilations import keep_compilations
-
-        keep_compilations()
-        getattr(commands, options.pop("command"))(**options)
+        _run(**vars(build_parser().parse_args(argv)))
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os._exit(1)
     except (InputError, OSError) as error:
@@ -135,6 +152,8 @@ def console() -> None:
     """`main` as a whole process."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupted)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a column's letters
     gc.set_threshold(1_000_000)  # imports and tracing make many objects, and little garbage
     main()
     gc.freeze()  # so that leaving does not sweep them all once more

@@ -10,6 +10,7 @@ import rul_jax as rj
 from rul_jax import config
 from rul_jax.data.tables.files import write_csv
 from rul_jax.errors import InputError, require
+from rul_jax.report.summary import answer
 from rul_jax.report.tables import number, to_text
 from rul_jax.run.own import OWN
 from rul_jax.run.run import FEW_FAILURES, Run
@@ -32,7 +33,7 @@ def sweep(**flags: Any) -> None:
     require("out" in options, "give --out DIR, the folder for the run")
     run = rj.run_sweep(progress=True, **options)
     if jax.process_index() == 0:
-        print(f"\n{rj.summarise(run)}\n\nReport: {Path(options['out']) / 'report.html'}")
+        print(f"\n{answer(run)}\n\nReport: {Path(options['out']) / 'report.html'}")
 
 
 def _open(folder: str, flags: dict[str, Any]) -> Run:
@@ -109,9 +110,7 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     _require_replaceable(Path(out), b"unit,prediction,lower_bound,")
     run = _open(folder, options)
     decision = _decision(run, options)
-    columns = {
-        name: options.pop(name) for name in ("unit", "time", "date_format") if name in options
-    }
+    columns = {name: options.pop(name) for name in vars(rj.Columns()) if name in options}
     fleet = rj.predict(run, table, decision=decision, columns=rj.Columns(**columns), **options)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_csv(fleet, Path(out))

@@ -14,6 +14,7 @@ from rul_jax.errors import require, require_known
 
 SCALERS = ("conditions", "zscore", "minmax", "none")
 SENSOR_SETS = ("varying", "standard", "all")
+SUMMARIES = ("mean", "median", "min", "max", "std", "first", "last")
 HEALTH_LOSSES = {"cross_entropy": 0.0, "focal": 2.0}
 """Each is the focal loss, with this ``gamma``."""
 
@@ -55,7 +56,7 @@ def _widths(text: str) -> list[int]:
     return [int(word) for word in _words(text)]
 
 
-def _as_tuples(options: object, *names: str) -> None:
+def as_tuples(options: object, *names: str) -> None:
     """Let a lone value stand for a list of one."""
     for name in names:
         value = getattr(options, name)
@@ -63,6 +64,8 @@ def _as_tuples(options: object, *names: str) -> None:
             object.__setattr__(options, name, tuple(value))
         elif value is not None:
             object.__setattr__(options, name, (value,))
+        elif getattr(type(options), name, None) == ():
+            object.__setattr__(options, name, ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +98,7 @@ class Protocol:
     folds: int = 5
 
     def __post_init__(self) -> None:
-        _as_tuples(self, "sensors")
+        as_tuples(self, "sensors")
         if len(self.sensors) == 1 and self.sensors[0] in SENSOR_SETS:
             object.__setattr__(self, "sensors", self.sensors[0])
         require_known("scaler", self.scaler, SCALERS)
@@ -203,7 +206,7 @@ class Settings:
         return {"early_scale": self.early_scale, "late_scale": self.late_scale}
 
     def __post_init__(self) -> None:
-        _as_tuples(self, "loss", "method", "hidden", "axes")
+        as_tuples(self, "loss", "method", "hidden", "axes")
         object.__setattr__(self, "protocol", _as_protocol(self.protocol))
         require(self.loss != () and self.method != (), "give at least one loss and one method")
         require_known("health loss", self.health_loss, HEALTH_LOSSES)
@@ -235,24 +238,57 @@ class Settings:
 class Columns:
     """What a table's columns mean, where their names do not say."""
 
-    unit: str | None = _option(None, "column that tells units apart", metavar="COLUMN")
-    time: str | None = _option(None, "column of cycles, hours or timestamps", metavar="COLUMN")
+    unit: Any = _repeatable((), "column that tells units apart, or 'file'", "COLUMN")
+    time: Any = _repeatable((), "column of cycles, hours, dates or times of day", "COLUMN")
+    date_format: str | None = _option(
+        None, "spelling of the timestamps, such as %%d/%%m/%%Y", metavar="FORMAT"
+    )
+    stop: str | None = _option(
+        None, "where rows are intervals that start at --time, their end", metavar="COLUMN"
+    )
+    summarise: Any = _repeatable(
+        (), f"reduce a unit's rows at one time to their {', '.join(SUMMARIES)}", "STATISTIC"
+    )
     rul: str | None = _option(None, "column of remaining life", metavar="COLUMN")
-    failed: str | None = _option(None, "column that is true if the unit failed", metavar="COLUMN")
+    failed: str | None = _option(
+        None, "column that is true if the unit failed, or COLUMN=VALUE,...", metavar="COLUMN"
+    )
     running: str | None = _option(
-        None, "column that is true if the unit still runs or was replaced early", metavar="COLUMN"
+        None, "the same, if the unit still runs or was replaced early", metavar="COLUMN"
+    )
+    repaired: str | None = _option(
+        None, "the same, for the rows after which a unit is as new", metavar="COLUMN"
     )
     fails_when: str | None = _option(
         None, "end of life as a threshold, such as 'capacity_ah<=1.4'", metavar="RULE"
     )
-    ignore: Any = _repeatable((), "column to leave out", "COLUMN")
-    keep: Any = _repeatable((), "sensor to use although it looks like a label or an id", "COLUMN")
-    date_format: str | None = _option(
-        None, "spelling of the timestamps, such as %%d/%%m/%%Y", metavar="FORMAT"
+    all_failed: bool = _option(False, "every last row is a failure, whatever speaks against it")
+    running_at_end: bool = _option(False, "units that reach the table's last time had not failed")
+    restarts: str | None = _option(
+        None, "counter that starts again with each life of a machine", metavar="COLUMN"
     )
+    one_life: bool = _option(False, "rows after a unit's failure are dropped, and no new life")
+    ignore: Any = _repeatable((), "column to leave out", "COLUMN")
+    keep: Any = _repeatable((), "sensor to use as it is, whatever it looks like", "COLUMN")
+    missing: Any = _repeatable((), "number or text that stands for no reading", "VALUE")
 
     def __post_init__(self) -> None:
-        _as_tuples(self, "ignore", "keep")
+        as_tuples(self, "unit", "time", "summarise", "ignore", "keep", "missing")
+        for name in ("unit", "time", "ignore", "keep"):
+            object.__setattr__(self, name, tuple(map(str, getattr(self, name))))
+        for statistic in self.summarise:
+            require_known("summary", statistic, SUMMARIES)
+        require(
+            not (self.all_failed and self.running_at_end),
+            "give --all-failed or --running-at-end, and not both",
+        )
+
+
+def columns_of(options: Mapping[str, Any], columns: Columns | None = None) -> Columns:
+    """``columns`` with some of its fields given as keywords."""
+    for name in options:
+        require_known("option", name, _names(Columns))
+    return dataclasses.replace(columns or Columns(), **options)
 
 
 def _names(kind: type) -> list[str]:

@@ -69,7 +69,7 @@ def test_other_files_are_not_overwritten(tmp_path, folder, today, refused):
 @pytest.mark.parametrize(
     ("name", "edit", "complaint"),
     [
-        ("run.json", lambda b: b.replace(b'"format": 2', b'"format": 3'), "newer format"),
+        ("run.json", lambda b: b.replace(b'"format": 3', b'"format": 99'), "newer format"),
         ("run.json", lambda b: b.replace(b'"mse_row": 0', b'"mse_row": 999'), "mse_row, 999"),
         ("run.json", lambda b: b.replace(b'"mse_row": 0', b'"mse_row": 1'), "mse_row, 1,"),
         ("run.json", lambda b: b.replace(b'"seeds": 2', b'"seeds": 5'), "has 5 seeds"),

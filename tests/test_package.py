@@ -77,7 +77,7 @@ def test_the_declared_dependencies_are_the_imported_ones():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in project["dependencies"]}
     imported = {name.split(".")[0] for name in imports_in(PACKAGE)} - sys.stdlib_module_names
-    assert imported - {"rul_jax"} == declared - {"openpyxl"}  # pandas imports that one
+    assert imported - {"rul_jax"} == declared
 
 
 def test_the_experiments_use_documented_names_only():

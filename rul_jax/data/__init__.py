@@ -7,19 +7,26 @@ from rul_jax.data.folds import Folds, split_units
 from rul_jax.data.scaling import Scaler, Scaling
 from rul_jax.data.simulator import simulate
 from rul_jax.data.sources import load
+from rul_jax.data.tables import Inspection, Roles, Sheet, find_roles, from_frame, read_table
 
 __all__ = [
     "Dataset",
     "Fleet",
     "Folds",
+    "Inspection",
+    "Roles",
     "Samples",
     "Scaler",
     "Scaling",
+    "Sheet",
     "Windows",
+    "find_roles",
     "from_arrays",
+    "from_frame",
     "from_runs",
     "load",
     "load_cmapss",
+    "read_table",
     "simulate",
     "split_units",
     "windows",

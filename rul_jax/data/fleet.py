@@ -87,6 +87,10 @@ class Fleet(ByUnit):
     """Columns known to be operating settings rather than sensors."""
     standard_sensors: tuple[str, ...] = ()
     """The sensors that papers on this data keep, if there is such a custom."""
+    machines: Shaped[np.ndarray, " units"] | None = None
+    """Where a machine has several lives, each is a unit, and this says whose."""
+    labels: Float[np.ndarray, " rows"] | None = None
+    """The user's own RUL, where it is not simply the time to failure."""
 
     @cached_property
     def life(self) -> Float[np.ndarray, " units"]:
@@ -95,8 +99,8 @@ class Fleet(ByUnit):
 
     @cached_property
     def rul(self) -> Float[np.ndarray, " rows"]:
-        """Remaining useful life, uncapped."""
-        return self.per_row(self.life) - self.age
+        """Remaining useful life: the user's `labels`, or else the time to failure, uncapped."""
+        return self.per_row(self.life) - self.age if self.labels is None else self.labels
 
     @property
     def scored(self) -> Int[np.ndarray, " cases"]:
@@ -107,12 +111,23 @@ class Fleet(ByUnit):
         """These units, and then the other's with their labels taken away."""
         count = len(other.units)
         blind = dataclasses.replace(other, left=np.zeros(count), censored=np.ones(count, bool))
-        return _joined(self, blind)
+        labels = None if self.labels is None else np.concatenate([self.labels, blind.age * 0])
+        both = _joined(dataclasses.replace(self, machines=None, labels=None), blind)
+        return dataclasses.replace(both, labels=labels)
+
+    def take(self, units: Bool[np.ndarray, " units"]) -> "Fleet":
+        """Some of the units."""
+        by_unit = ("units", "lengths", "start", "left", "censored", "machines")
+        rows = dict.fromkeys(("age", "readings", "labels"), self.per_row(units))
+        kept = dict.fromkeys(by_unit, units) | rows
+        arrays = {name: getattr(self, name) for name in kept if getattr(self, name) is not None}
+        return dataclasses.replace(self, **{name: arrays[name][kept[name]] for name in arrays})
 
     def digest(self) -> str:
         """A SHA-256 of the contents, whichever file they came from."""
         names = self.units.tolist(), self.columns
-        return _digest(names, self.lengths, self.age, self.readings, self.left, self.censored)
+        arrays = [self.lengths, self.age, self.readings, self.left, self.censored]
+        return _digest(names, *arrays, *([] if self.labels is None else [self.labels]))
 
     def default_cap(self) -> float:
         """Somewhat under the shortest lives, since wear cannot be seen earlier than that.
@@ -144,6 +159,7 @@ class Samples(ByUnit):
     inputs: Float[np.ndarray, "rows ..."]
     rul: Float[np.ndarray, " rows"]
     columns: ClassVar[tuple[str, ...]] = ()
+    machines: ClassVar[None] = None
 
     @property
     def censored(self) -> Bool[np.ndarray, " units"]:

@@ -41,19 +41,33 @@ class Folds:
 def split_units(
     records: Fleet | Samples, count: int = 5, *, seed: int = 0, cap: float = REFERENCE_CAP
 ) -> Folds:
-    """Deal the failed units out evenly at random, and then the censored ones.
+    """Deal the machines that failed out evenly at random, and then the others.
 
     A ``count`` of 0 holds nothing out, so that every model trains on all units.
     """
-    units = len(records.units)
     if count == 0:
-        return Folds(1, np.full(units, -1), np.zeros(0, int), np.zeros((0, 1), int))
-    failed = np.flatnonzero(~records.censored)
-    require(2 <= count <= len(failed), f"cannot make {count} folds of {len(failed)} failed units")
-    luck = np.random.default_rng(seed).random(units)
-    place_in_deck = np.argsort(np.lexsort((luck, records.censored)))
+        return Folds(1, np.full(len(records.units), -1), np.zeros(0, int), np.zeros((0, 1), int))
+    failed, machine = np.flatnonzero(~records.censored), _machine_of(records)
+    most = most_folds(records)
+    require(2 <= count <= most, f"cannot make {count} folds of {most} failed units")
+    never_failed = np.bincount(machine, ~records.censored) == 0
+    luck = np.random.default_rng(seed).random(len(never_failed))
+    place_in_deck = np.argsort(np.lexsort((luck, never_failed)))
     cuts = _cuts_in_time(records, cap) if isinstance(records, Fleet) else _cuts_as_given(records)
-    return Folds(count, place_in_deck % count, failed, cuts)
+    return Folds(count, place_in_deck[machine] % count, failed, cuts)
+
+
+def most_folds(records: Fleet | Samples) -> int:
+    """Each fold needs a failure of its own."""
+    return len(np.unique(_machine_of(records)[~records.censored]))
+
+
+def _machine_of(records: Fleet | Samples) -> Int[np.ndarray, " units"]:
+    """A machine's lives stay together, unless it is the only one that has failed."""
+    machines = records.machines
+    if machines is None or len(set(machines[~records.censored])) < 2:
+        return np.arange(len(records.units))
+    return np.unique(machines, return_inverse=True)[1]
 
 
 def _midpoints(count: int) -> np.ndarray:

@@ -10,15 +10,16 @@ import pandas as pd
 from rul_jax.data.cmapss import load_cmapss
 from rul_jax.data.fleet import Dataset, Fleet
 from rul_jax.data.simulator import simulate
-from rul_jax.data.tables import Table, load_table
+from rul_jax.data.tables import Sheet, Table, inspect
+from rul_jax.data.tables.datasets import dataset_of
 from rul_jax.errors import InputError, require
 from rul_jax.settings import Columns
 
-Data: TypeAlias = Dataset | Table | None
+Data: TypeAlias = Dataset | Fleet | Table | None
 
 
 def load(data: Data = None, columns: Columns | None = None, test: Data = None) -> Dataset:
-    """``FD001`` to ``FD004``, a table's path, a pandas frame, or ``None`` for a simulated fleet.
+    """``FD001`` to ``FD004``, a table's path, a frame, a `Fleet`, or ``None`` to simulate.
 
     ``test`` replaces the test units, with those of a table, another subset or a `Dataset`.
     """
@@ -33,17 +34,20 @@ def load(data: Data = None, columns: Columns | None = None, test: Data = None) -
         dataset = _ready_made(data)
     if test is None or test_table is not None:
         return dataset
+    if isinstance(test, Fleet):
+        require(not test.censored.any(), "the RUL of every test unit must be known")
+        test = Dataset("another fleet", test, test)
     return _tested_on(dataset, _ready_made(test))
 
 
 def _as_table(data: Data) -> Table | None:
     is_subset = isinstance(data, str) and re.fullmatch(r"(?i)FD\d+", data)
-    return data if isinstance(data, str | Path | pd.DataFrame) and not is_subset else None
+    return data if isinstance(data, Table) and not is_subset else None
 
 
 def _from_table(table: Table, columns: Columns, test: Table | None) -> Dataset:
-    dataset = load_table(table, columns, test)
-    if isinstance(table, pd.DataFrame):
+    dataset = dataset_of(inspect(table, columns), test)
+    if isinstance(table, pd.DataFrame | Sheet):
         return dataset
     source = {"source": str(Path(table).resolve())}
     return dataclasses.replace(dataset, origin=dataset.origin | source)
@@ -54,6 +58,8 @@ def _ready_made(data: Data) -> Dataset:
         return dataclasses.replace(simulate(), origin={"source": None})
     if isinstance(data, Dataset):
         return data
+    if isinstance(data, Fleet):
+        return Dataset("the fleet", data, time_unit="time units")
     if isinstance(data, str):
         return load_cmapss(data)
     raise InputError(

@@ -131,8 +131,13 @@ def volumes(run: Run) -> str:
 
 
 def summarise(run: Run | str | Path) -> str:
-    """The picks beside the baselines, and the answer."""
+    """How the data was read, the picks beside the baselines, and the answer."""
     run = open_run(run)
+    return "\n\n".join(filter(None, ["\n".join(run.data.notes), answer(run)]))
+
+
+def answer(run: Run) -> str:
+    """`summarise`, less how the data was read."""
     headline, health = tables.headline(run), tables.health(run)
     paragraphs = []
     if len(headline):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from rul_jax.data import Dataset, Samples, Scaling, split_units
 from rul_jax.data.fleet import REFERENCE_CAP
+from rul_jax.data.folds import most_folds
 from rul_jax.errors import name_of, require, require_known
 from rul_jax.features import FEATURES, FeatureSet, Function
 from rul_jax.losses import LOSSES
@@ -107,7 +108,7 @@ def _resolve(settings: Settings, data: Dataset) -> tuple[Settings, Extent]:
         grid=grid,
         method=_distinct(settings.method or [settings.protocol.method]),
         hidden=_resolve_hidden(settings),
-        folds=min(folds, failures),
+        folds=min(folds, most_folds(data.train)),
         cap=cap,
         metrics=dict(settings.metrics or {}),
         **_resolve_inputs(settings, data),

@@ -20,7 +20,7 @@ from rul_jax.run.run import Run
 from rul_jax.run.stored import Stored, record_of
 from rul_jax.sweep.checkpoint import drafted, write_atomically
 
-FORMAT = 2
+FORMAT = 3
 
 _ARRAYS, _WEIGHTS = "arrays.safetensors", "weights.safetensors"
 _OTHER_FILES = (

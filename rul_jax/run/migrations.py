@@ -25,5 +25,21 @@ def _from_1(old: Stored) -> Stored:
     return Stored(old.info | {"settings": settings, "data": data}, old.table, arrays, weights)
 
 
-MIGRATIONS = {1: _from_1}
+def _from_2(old: Stored) -> Stored:
+    """Format 2 kept a table's ``layout``, which had one column for each of fewer roles."""
+    data = dict(old.info["data"])
+    if layout := data.pop("layout", None):
+        columns = layout["columns"]
+        same = ("rul", "failed", "running", "fails_when", "date_format")
+        data["roles"] = {name: columns[name] for name in same} | {
+            "unit": [columns["unit"]],
+            "time": [columns["time"]],
+            "sensors": layout["sensors"],
+            "dated": layout["dated"],
+            "left_out": dict.fromkeys(columns["ignore"], "as asked"),
+        }
+    return old._replace(info=old.info | {"data": data})
+
+
+MIGRATIONS = {1: _from_1, 2: _from_2}
 """From each older format to the next."""

@@ -9,8 +9,9 @@ import pandas as pd
 from jaxtyping import Array, Float
 
 from rul_jax import metrics
-from rul_jax.data import Dataset, load
+from rul_jax.data import Dataset, Fleet, Inspection, Roles, load, read_table
 from rul_jax.data.sources import Data
+from rul_jax.data.tables.datasets import dataset_of
 from rul_jax.errors import InputError, require
 from rul_jax.methods import Trainer
 from rul_jax.models.backbone import for_forward_mode
@@ -18,7 +19,6 @@ from rul_jax.run.design import design_sweep
 from rul_jax.run.model import method_of
 from rul_jax.run.own import require_own
 from rul_jax.run.run import Run
-from rul_jax.settings import Columns
 from rul_jax.sweep import Problem, member_key
 from rul_jax.training import Recipe, Rows, answer
 
@@ -31,8 +31,11 @@ def original_data(run: Run, data: Data = None) -> Dataset:
         return data
     origin = run.data.origin
     require(data is not None or "source" in origin, "the run's data was in memory; pass it as data")
-    columns = Columns(**origin.get("layout", {}).get("columns", {}))
-    return load(origin["source"] if data is None else data, columns)
+    source = origin["source"] if data is None else data
+    if "roles" not in origin or isinstance(source, Fleet):
+        return load(source)
+    roles = Roles(**origin["roles"])
+    return dataset_of(Inspection.of(read_table(source, (*roles.unit,)), roles))
 
 
 def training_derivatives(run: Run, data: Dataset, pick: str | int | None = None) -> pd.DataFrame:

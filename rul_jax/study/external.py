@@ -10,9 +10,10 @@ from jaxtyping import Float, Int
 
 from rul_jax import analysis, metrics
 from rul_jax._arrays import exact
-from rul_jax.data.tables import labels, roles
-from rul_jax.data.tables.files import Table
-from rul_jax.data.tables.sheets import Sheet
+from rul_jax.data.tables import Sheet, Table, names, read_table
+from rul_jax.data.tables.flags import State, clear_states
+from rul_jax.data.tables.guess.endings import only_one
+from rul_jax.data.tables.guess.hindsight import is_sorted
 from rul_jax.errors import InputError, require
 from rul_jax.run.run import FEW_FAILURES
 from rul_jax.settings import require_positive
@@ -21,9 +22,13 @@ from rul_jax.study.sensitivity import Ranking, rank
 _TARGET = (
     r"(target|true|truth|groundtruth|actual|label|observed)(rul)?|y|ytrue|ytest|rul(true|actual)?"
 )
-_NOT_PREDICTIONS = f"{roles.UNIT}|{roles.COUNTER}|{roles.CLOCK}|{roles.FAILED}|{roles.RUNNING}"
-_NOT_PREDICTIONS += "|fold|seed|targetuncapped"
+_UNIT = f"{names.UNIT}|{names.UNIT_OR_SENSOR}"
+_TIMES = f"{names.COUNTER}|{names.CLOCK}|{names.CLOCK_OR_SENSOR}|{names.DATE}"
+_ENDINGS = f"{names.FAILED}|{names.FAILED_OR_ALARM}|{names.FAILED_OR_RUNNING}|{names.RUNNING}"
+_NOT_PREDICTIONS = f"{_UNIT}|{_TIMES}|{_ENDINGS}|fold|seed|targetuncapped"
+_ERRORS = r".*(error|residual|std|stdev|sigma|variance|uncertainty).*|err|diff|resid"
 _STACKED = "pick|model"
+_ROWS_COMPARED = 5000
 
 
 class Scores(NamedTuple):
@@ -51,7 +56,7 @@ def score(
     scales = {"early_scale": early_scale, "late_scale": late_scale}
     for name, value in (scales | {"cap": cap}).items():
         require_positive(name, value, infinite=name == "cap")
-    sheet = roles.open_with_units(table, unit)
+    sheet = read_table(table, (unit,) if unit else ())
     columns = _find_columns(sheet, target, prediction, unit)
     models = _read(sheet, columns)
     models = models._replace(targets=np.minimum(models.targets, cap or np.inf))
@@ -75,6 +80,7 @@ class _Columns(NamedTuple):
     unit: str | None
     predictions: list[str]
     not_numbers: list[str]
+    errors: list[str]
 
 
 class _Models(NamedTuple):
@@ -87,24 +93,51 @@ class _Models(NamedTuple):
 def _find_columns(
     sheet: Sheet, target: str | None, prediction: str | list[str] | None, unit: str | None
 ) -> _Columns:
-    unit = roles.find_column(sheet, unit, roles.UNIT, "unit")
-    target = roles.find_column(sheet, target, _TARGET, "target")
+    unit = sheet.named(unit) if unit else only_one(sheet, sheet.matching(_UNIT), "unit")
+    target = sheet.named(target) if target else only_one(sheet, sheet.matching(_TARGET), "target")
     if target is None:
         raise InputError(f"{sheet.name}: no column holds the true RUL; give --target COLUMN")
     if prediction:
         given = [prediction] if isinstance(prediction, str) else prediction
-        return _Columns(target, unit, list(dict.fromkeys(map(sheet.named, given))), [])
+        return _Columns(target, unit, list(dict.fromkeys(map(sheet.named, given))), [], [])
     taken = {target, unit, *sheet.matching(_NOT_PREDICTIONS)}
-    others = [column for column in sheet.frame if column not in taken]
+    others = [column for column in sheet.columns if column not in taken]
     numeric = [column for column in others if sheet.is_numeric(column)]
-    require(numeric, f"{sheet.name} has no column of predictions; give --prediction COLUMN")
+    errors = _error_columns(sheet, target, numeric)
+    models = [column for column in numeric if column not in errors]
+    require(models, f"{sheet.name} has no column of predictions; give --prediction COLUMN")
     text = [column for column in others if column not in (*numeric, *sheet.matching(_STACKED))]
-    return _Columns(target, unit, numeric, text)
+    return _Columns(target, unit, models, text, errors)
+
+
+def _error_columns(sheet: Sheet, target: str, numeric: list[str]) -> list[str]:
+    """The columns that are computed from another's errors, or are named so and unlike the truth."""
+    truth = sheet.numbers(target)[:_ROWS_COMPARED]
+    values = {column: sheet.numbers(column)[:_ROWS_COMPARED] for column in numeric}
+
+    def is_derived(column: str) -> bool:
+        own = values[column]
+        if column in sheet.matching(_ERRORS):
+            return not np.sqrt(np.mean((own - truth) ** 2)) < np.std(truth)
+        if len(truth) < FEW_FAILURES or not np.ptp(truth) > 0 or _follows(own, truth):
+            return False
+        errors = [other - truth for name, other in values.items() if name != column]
+        relative = [error / np.where(truth > 0, truth, np.nan) for error in errors]
+        return any(_follows(own, error) for error in (*errors, *relative))
+
+    return [column for column in numeric if is_derived(column)]
+
+
+def _follows(values: np.ndarray, error: np.ndarray) -> bool:
+    """Whether the values only rise or only fall with the error, on each side of zero."""
+    sides = [values[side][np.argsort(error[side])] for side in (error < 0, error > 0)]
+    return all(len(np.unique(side)) < 2 or len(side) < 3 or is_sorted(side) for side in sides)
 
 
 def _read(sheet: Sheet, columns: _Columns) -> _Models:
-    for column in sheet.matching(roles.RUNNING):
-        running = np.flatnonzero(~labels.flags(sheet, column, true_is_failure=False))
+    for column in sheet.matching(names.RUNNING):
+        states = clear_states(sheet, column, State.RUNNING, State.FAILED)
+        running = np.flatnonzero(states != State.FAILED)
         sheet.refuse(running, column, "this unit's true RUL is unknown; delete its rows")
 
     def filled(column: str) -> np.ndarray:
@@ -114,21 +147,22 @@ def _read(sheet: Sheet, columns: _Columns) -> _Models:
 
     targets = filled(columns.target)
     predictions = np.stack([filled(column) for column in columns.predictions])
-    units = pd.factorize(sheet.text(columns.unit))[0] if columns.unit else np.arange(len(targets))
+    units = sheet.text(columns.unit).codes if columns.unit else np.arange(len(targets))
     models = _Models(columns.predictions, predictions, targets, units)
     naming = [column for column in sheet.matching(_STACKED) if column not in columns.predictions]
     if not naming or len(columns.predictions) > 1:
         return models
     # A "model" column may also name the kind of machine; then no unit has two of them.
-    names_machines = columns.unit and sheet.text(naming[0]).groupby(units).nunique().max() == 1
+    kinds = pd.Series(sheet.text(naming[0]).codes).groupby(units).nunique()
+    names_machines = columns.unit and kinds.max() == 1
     return models if names_machines else _unstacked(sheet, naming[0], models)
 
 
 def _unstacked(sheet: Sheet, column: str, stacked: _Models) -> _Models:
     """Models that stand one under another, as in a run's ``predictions.csv``, side by side."""
-    names = sheet.text(column)
+    models = sheet.text(column)
     by_unit = np.argsort(stacked.units, kind="stable")
-    rows = {name: by_unit[names.iloc[by_unit] == name] for name in names.unique()}
+    rows = {name: by_unit[models.codes[by_unit] == i] for i, name in enumerate(models.cells)}
     first = next(iter(rows.values()))
     require(
         all(np.array_equal(stacked.targets[own], stacked.targets[first]) for own in rows.values()),
@@ -156,6 +190,8 @@ def _notes(
     yield f"Intervals are 95%, from resampling {units:,} units{how}."
     if columns.not_numbers:
         yield f"Left out as not numbers: {', '.join(map(repr, columns.not_numbers))}."
+    if columns.errors:
+        yield f"Left out as errors, and not predictions: {', '.join(map(repr, columns.errors))}."
     if units < FEW_FAILURES:
         yield "That is too few units for the intervals to mean much."
     if cap and models.predictions.max() > cap:
@@ -181,8 +217,8 @@ def _metrics(p: np.ndarray, t: np.ndarray, units: np.ndarray, scales: dict) -> p
         return np.stack([rmse, score * len(t), *means[1:], (rmse + score) / 2])
 
     found = analysis.mean_intervals(totals[:, None], np.bincount(units)[None], derive)
-    names = ["rmse", "nasa_score", *list(terms)[1:], "phm2021_score"]
-    return pd.DataFrame(found, index=names).reset_index(names="metric")
+    titles = ["rmse", "nasa_score", *list(terms)[1:], "phm2021_score"]
+    return pd.DataFrame(found, index=titles).reset_index(names="metric")
 
 
 def _shifts(p: np.ndarray, t: np.ndarray, scales: dict) -> pd.DataFrame:

@@ -11,7 +11,8 @@ import pandas as pd
 from rul_jax.analysis import decisions
 from rul_jax.data import Fleet
 from rul_jax.data.novelty import doubts
-from rul_jax.data.tables import Table, read_fleet
+from rul_jax.data.tables import Roles, Table
+from rul_jax.data.tables.datasets import read_in_service
 from rul_jax.errors import require
 from rul_jax.run.design import features_of
 from rul_jax.run.folder import open_run
@@ -112,7 +113,11 @@ def predict(
 
 
 def _read(run: Run, table: Table, columns: Columns) -> Fleet:
-    return read_fleet(table, run.data.origin.get("layout"), tuple(run.data.columns), columns)
+    origin = run.data.origin
+    roles = Roles(**origin["roles"]) if "roles" in origin else None
+    has_lives = origin.get("renewed") and run.is_validated
+    longest = 1.2 * run.units.life.max() if has_lives else math.inf
+    return read_in_service(table, roles, run.data.columns, columns, longest)
 
 
 def _lower_bounds(run: Run, row: int, predictions: np.ndarray, level: float) -> np.ndarray:

@@ -1,6 +1,19 @@
-"""Files as people save them, and what their columns mean."""
+"""From files as people save them to a `Fleet`: `read_table`, `find_roles` and `from_frame`."""
 
-from rul_jax.data.tables.files import Table
-from rul_jax.data.tables.reader import load_table, read_fleet
+from rul_jax.data.tables.files import Table, read_table
+from rul_jax.data.tables.guess import find_roles
+from rul_jax.data.tables.inspection import Inspection, inspect
+from rul_jax.data.tables.roles import Roles
+from rul_jax.data.tables.sheet import Sheet
+from rul_jax.data.tables.strict import from_frame
 
-__all__ = ["Table", "load_table", "read_fleet"]
+__all__ = [
+    "Inspection",
+    "Roles",
+    "Sheet",
+    "Table",
+    "find_roles",
+    "from_frame",
+    "inspect",
+    "read_table",
+]

@@ -5,8 +5,15 @@ import statistics
 from typing import NamedTuple
 
 from rul_jax.data import cmapss
-from rul_jax.data.tables.sheets import NUMBER
-from rul_jax.errors import require
+from rul_jax.data.tables.sheet import NUMBER
+from rul_jax.errors import InputError
+
+HEAD = 200
+"""How many rows are searched for the header."""
+
+
+class NoTable(InputError):
+    """A file or worksheet holds something else, such as notes."""
 
 
 class _Row(NamedTuple):
@@ -27,7 +34,8 @@ def find_header(name: str, head: list[list[str]]) -> tuple[int, list[str]]:
     """How many of a table's first rows come before the data, and the columns' names."""
     rows = [_Row.of(cells) for cells in head]
     with_numbers = [row for row in rows if row.numbers]
-    require(with_numbers, f"{name} has no rows of numbers")
+    if not with_numbers:
+        raise NoTable(f"{name} has no rows of numbers")
     width = statistics.mode(len(row.cells) for row in with_numbers)
     usual_numbers = statistics.median(row.numbers for row in with_numbers)
 
@@ -38,7 +46,7 @@ def find_header(name: str, head: list[list[str]]) -> tuple[int, list[str]]:
         """A header names every column, which neither a title nor a row of units does."""
         return min(row.words, width) - abs(len(row.cells) - width)
 
-    first_data = next(i for i, row in enumerate(rows) if is_data(row))
+    first_data = next((i for i, row in enumerate(rows) if is_data(row)), len(rows) - 1)
     top = max(range(first_data + 1), key=lambda i: likeness_to_a_header(rows[i]))
     words_below = rows[top + 1].words if top + 1 < len(rows) else 0
     if top == first_data and rows[top].words <= words_below:
@@ -51,7 +59,9 @@ def find_header(name: str, head: list[list[str]]) -> tuple[int, list[str]]:
 def _nasa_names(name: str, numbers: float, width: int) -> list[str]:
     """Only NASA's layout can do without a header."""
     names = ["unit", "cycle", *cmapss.COLUMNS]
-    require(numbers == len(names), f"{name} has no header; add a first row that names the columns")
+    if numbers != len(names):
+        kind = InputError if numbers > max(width / 2, 1) else NoTable
+        raise kind(f"{name} has no header; add a first row that names the columns")
     return names + [""] * (width - len(names))
 
 
