@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,14 @@ SECONDS_IN = {"hours": 3600.0, "days": 86400.0}
 
 _MONTH, _DAY = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _COMPACT = rf"(19|20)\d\d{_MONTH}({_DAY}(([01]\d|2[0-3])([0-5]\d){{0,2}})?)?"  # 202401, 2024010107
+_ISO = r"\d{4}-\d\d(-\d\d([t ][\d:.+z-]+)?)?"
 _TIME_OF_DAY = r"\d?\d:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?"
 _DURATION = r"(\d+ days?,? )?\d+:\d\d(:\d\d(\.\d+)?)?"
 _DATE = (
     r"(\d+[-/.] ?\d\d?[-/.] ?\d+|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}|\d{8}t\d+z?|\d{4}年.*"
     r"|.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d+(,? \d{4})?)([t ,].*)?"
 )
+_BLOCK = 2**15
 
 
 def holds_dates(sheet: Sheet, column: str) -> bool:
@@ -64,7 +66,8 @@ def _seconds(sheet: Sheet, columns: Sequence[str], date_format: str | None) -> S
 
 
 def _since_1970(dates: pd.Series | pd.Index) -> Seconds:
-    since = pd.DatetimeIndex(pd.to_datetime(dates, utc=True)) - pd.Timestamp(0, tz="UTC")
+    stamps = pd.DatetimeIndex(dates)
+    since = (stamps.tz_convert(None) if stamps.tz else stamps) - pd.Timestamp("1970")
     return np.asarray(since / pd.Timedelta(seconds=1), float)
 
 
@@ -101,27 +104,35 @@ def _times_of_day(cells: pd.Index) -> Seconds:
 
 def _parse(cells: pd.Index, spelling: str, *, day_first: bool = False) -> Seconds:
     with warnings.catch_warnings(action="ignore"):  # pandas remarks on the order that it took
-        dates = pd.to_datetime(
-            cells, format=spelling, dayfirst=day_first, utc=True, errors="coerce"
-        )
+        dates = pd.to_datetime(cells, "coerce", day_first, format=spelling, utc=True, cache=False)
     return _since_1970(dates).copy()
 
 
 def _dates(sheet: Sheet, column: str, date_format: str | None) -> Seconds:
-    if sheet.frame[column].dtype.kind == "M":
-        return _since_1970(sheet.frame[column])
-    text = sheet.text(column)
+    values = sheet.frame[column]
+    if values.dtype.kind == "M":
+        return _since_1970(values)
     if date_format:
-        found = _in_format(text.cells, date_format)[text.codes]
+        found = _by_block(values, lambda cells: _in_format(cells, date_format))
     elif sheet.share(column, _COMPACT) == 1:
-        whole = text.cells.str.replace(r"^(\d{6})$", r"\g<1>01", regex=True).str.ljust(14, "0")
-        found = _parse(whole.str[:8] + "T" + whole.str[8:], "ISO8601")[text.codes]
-    elif sheet.share(column, r"\d{4}-\d\d(-\d\d([t ][\d:.+z-]+)?)?") == 1:
-        found = _parse(text.cells, "ISO8601")[text.codes]
+        found = _by_block(values, _from_digits)
+    elif sheet.share(column, _ISO) == 1:
+        found = _by_block(values, lambda cells: _parse(cells, "ISO8601"))
     else:
-        found = _in_any_spelling(sheet, column, text)
+        found = _in_any_spelling(sheet, column)
     problem = "cannot be read as a date; correct it, or give its --date-format"
     return _checked(sheet, column, found, problem)
+
+
+def _by_block(values: pd.Series, read: Callable[[pd.Index], Seconds]) -> Seconds:
+    """Timestamps may all differ, and pandas makes a Python object of each that it reads."""
+    blocks = (Text.of(values.iloc[i : i + _BLOCK]) for i in range(0, len(values), _BLOCK))
+    return np.concatenate([read(block.cells)[block.codes] for block in blocks])
+
+
+def _from_digits(cells: pd.Index) -> Seconds:
+    whole = cells.where(cells.str.len() != 6, cells + "01").str.ljust(14, "0")
+    return _parse(whole.str[:8] + "T" + whole.str[8:], "ISO8601")
 
 
 def _in_format(cells: pd.Index, date_format: str) -> Seconds:
@@ -131,13 +142,13 @@ def _in_format(cells: pd.Index, date_format: str) -> Seconds:
         raise InputError(f"cannot use the date format {date_format!r}: {error}") from error
 
 
-def _in_any_spelling(sheet: Sheet, column: str, text: Text) -> Seconds:
+def _in_any_spelling(sheet: Sheet, column: str) -> Seconds:
     """Days and times of day are read apart, since each has few distinct values."""
-    day_part = text.cells.str.replace(r"(?:,? |T)\d?\d:\d\d.*", "", regex=True)
-    time_part = text.cells.str.replace(r"^.*?(?:(?: |T)(\d?\d:\d\d.*))?$", r"\1", regex=True)
-    days, times = Text.of(pd.Series(day_part)), Text.of(pd.Series(time_part))
-    found = _days(sheet, column, days.cells)[days.codes] + _times_of_day(times.cells)[times.codes]
-    return found[text.codes]
+    cells = sheet.frame[column].astype("string[pyarrow]")
+    day_part = cells.str.replace(r"(?:,? |T)\d?\d:\d\d.*", "", regex=True)
+    time_part = cells.str.replace(r"^(?:[^:]*$|[^:]*[ T])", "", regex=True)
+    days, times = Text.of(day_part), Text.of(time_part)
+    return _days(sheet, column, days.cells)[days.codes] + _times_of_day(times.cells)[times.codes]
 
 
 def _days(sheet: Sheet, column: str, cells: pd.Index) -> Seconds:

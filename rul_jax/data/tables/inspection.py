@@ -39,9 +39,11 @@ class Inspection:
     def of(cls, sheet: Sheet, roles: Roles) -> "Inspection":
         """Read a sheet by its roles."""
         fleet, line, _ = read_lives(sheet, timeline_of(sheet, roles), roles)
-        merged = "summarised with others of their time" if roles.summarise else "exact copies"
+        merged = (
+            "summarised with others of their time" if roles.summarise else "dropped as exact copies"
+        )
         counts = {merged: len(sheet.frame) - len(line.time)}
-        counts["after a failure or a repair"] = len(line.time) - fleet.size
+        counts["dropped as after a failure or a repair"] = len(line.time) - fleet.size
         dropped = {why: count for why, count in counts.items() if count}
         return cls(sheet.name, roles, fleet, sheet.parts, sheet.skipped, len(sheet.frame), dropped)
 
@@ -119,7 +121,7 @@ class Inspection:
 
     def _on_rows(self) -> Iterator[str]:
         for why, count in self.dropped.items():
-            yield f"Rows {why}, and so not counted: {count:,}."
+            yield f"Rows {why}: {count:,}."
         if missing := self.missing:
             counts = ", ".join(f"{count:,} of {sensor!r}" for sensor, count in missing.items())
             yield f"Missing readings, with infinities and error codes: {counts}."

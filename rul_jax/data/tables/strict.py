@@ -93,13 +93,12 @@ def _ages_at_start(line: Timeline, lives: Lives, roles: Roles) -> np.ndarray:
 def _readings(
     sheet: Sheet, line: Timeline, lives: Lives, roles: Roles
 ) -> tuple[tuple[str, ...], np.ndarray]:
-    statistics = roles.summarise or ("mean",)
-    by_column = np.empty((len(roles.sensors) * len(statistics), len(lives.steps)), np.float32)
-    names = []
+    width = len(roles.sensors) * max(len(roles.summarise), 1)
+    names, readings = [], np.empty((len(lives.steps), width), np.float32)
     for i, (name, values) in enumerate(_each_reading(sheet, line, lives, roles)):
-        by_column[i] = values if len(values) == len(lives.steps) else values[lives.steps]
+        readings[:, i] = values if len(values) == len(lives.steps) else values[lives.steps]
         names.append(name)
-    return tuple(names), np.ascontiguousarray(by_column.T)
+    return tuple(names), readings
 
 
 def _each_reading(

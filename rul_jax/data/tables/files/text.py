@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 
 from rul_jax.data.tables.files.header import HEAD, NoTable, find_header
@@ -66,10 +67,10 @@ def _survey(path: Path) -> _Survey:
     lines, sample = 0, b""
     with path.open("rb") as file:
         while block := file.read(_BLOCK) + file.readline(_BLOCK):
-            lines += block.count(b"\n") or block.count(b"\r")
+            lines += np.count_nonzero(np.frombuffer(block, np.uint8) == 10) or block.count(b"\r")
             if not sample and not block.isascii():
                 sample = block
-    return _Survey(lines, sample)
+    return _Survey(int(lines), sample)
 
 
 def _encoding(name: str, sample: bytes) -> str:
