@@ -11,9 +11,12 @@ from rul_jax.data import Dataset, Fleet, Folds, Samples, Scaler, split_units
 from rul_jax.errors import require, require_known
 from rul_jax.features import FEATURES, FeatureSet
 from rul_jax.scoring import Predictions, Truth
+from rul_jax.sweep import machine
+from rul_jax.sweep.checkpoint import fingerprint
 from rul_jax.training import Rows
 
-_KEPT_BYTES = 2**29  # features of all folds that are worth keeping rather than making again
+_KEPT_SHARE = 0.1  # of the memory, up to which all folds' features are kept and not made again
+_ROWS_HASHED = 20_000  # enough of a fold's rows to tell one feature set from another
 _WATCHED_ROWS = 256
 
 
@@ -28,6 +31,7 @@ class Problem:
     skip: int = 0
     """How many of each unit's first rows are not trained on."""
     _kept: dict[int, Rows] = field(default_factory=dict, init=False, repr=False)
+    _digests: dict[int, str] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.data.train, Samples):
@@ -67,13 +71,20 @@ class Problem:
     def rows(self, fold: int) -> Rows:
         """Every row as this fold sees it."""
         if fold not in self._kept:
-            if any(
-                rows.features.nbytes > _KEPT_BYTES / self.folds.count
-                for rows in self._kept.values()
-            ):
+            room = _KEPT_SHARE * machine.memory() / self.folds.count
+            if any(rows.features.nbytes > room for rows in self._kept.values()):
                 self._kept.clear()
-            self._kept[fold] = self._make_rows(fold)
+            self._kept[fold] = rows = self._make_rows(fold)
+            every = max(len(rows.rul) // _ROWS_HASHED, 1)
+            some = [np.atleast_1d(values)[::every] for values in rows]
+            self._digests[fold] = fingerprint(some, self.queries(fold))
         return self._kept[fold]
+
+    def digest(self, fold: int) -> str:
+        """A hash of the fold's `rows` and `queries`."""
+        if fold not in self._digests:
+            self.rows(fold)
+        return self._digests[fold]
 
     def _make_rows(self, fold: int) -> Rows:
         train = self.data.train

@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -15,14 +17,10 @@ from jaxtyping import Int, PyTree
 
 from rul_jax.sweep import hosts, machine
 from rul_jax.sweep.checkpoint import Checkpoint, fingerprint, pack, unpack
-from rul_jax.sweep.plan import (
-    Block,
-)
+from rul_jax.sweep.plan import Block
 from rul_jax.sweep.problem import Problem
 from rul_jax.sweep.program import Arguments, Fold, Member, block_program
 from rul_jax.training import Constants
-
-_ROWS_HASHED = 20_000  # enough of a fold's rows to tell one feature set from another
 
 
 class Task(NamedTuple):
@@ -69,10 +67,12 @@ class Chunk(NamedTuple):
     """Whether it was loaded from an earlier, unfinished sweep."""
 
 
-class _Finished(NamedTuple):
+@dataclass(frozen=True)
+class _Finished:
     leaves: list[np.ndarray]
     seconds: float
 
+    @cached_property
     def as_bytes(self) -> bytes:
         return pack([*self.leaves, np.array(self.seconds)])
 
@@ -102,7 +102,6 @@ class Work:
 
         self.lock = threading.Lock()
         self.on_device: dict[Any, tuple[tuple, Fold]] = {}
-        self.data_hashes: dict[int, str] = {}
         program = block_program(task.member, self.devices[0].platform)
         self.lowered = {
             device: program.lower(*self._inputs(self.blocks[0], device))
@@ -157,18 +156,9 @@ class Work:
             data = self.on_device[device][1]
         return self._arguments(block), data
 
-    def _data_hash(self, fold: int) -> str:
-        if fold not in self.data_hashes:
-            with self.lock:
-                rows = self.problem.rows(fold)
-            every = max(len(rows.rul) // _ROWS_HASHED, 1)
-            some = jax.tree.map(lambda values: np.atleast_1d(values)[::every], rows)
-            self.data_hashes[fold] = fingerprint(some, self.problem.queries(fold))
-        return self.data_hashes[fold]
-
     def _file_name(self, job: int) -> str:
         block = self.blocks[job]
-        data = [self._data_hash(fold) for fold in block.folds]
+        data = [self.problem.digest(fold) for fold in block.folds]
         return f"{self.task.name}-{fingerprint(self.code_hash, data, self._arguments(block))}"
 
     def _resume(self) -> tuple[list[int], float]:
@@ -212,9 +202,9 @@ class Work:
     def _finish(self, job: int, finished: _Finished, *, resumed: bool) -> None:
         self._store(job, finished)
         if self.checkpoint and not resumed:
-            self.checkpoint.save(self._file_name(job), finished.as_bytes())
+            self.checkpoint.save(self._file_name(job), finished.as_bytes)
         if jax.process_count() > 1:
-            self.others.send(job, finished.as_bytes())
+            self.others.send(job, finished.as_bytes)
         self.done += 1
         if self.on_chunk:
             self.on_chunk(self._chunk(self.blocks[job], resumed))
