@@ -250,6 +250,7 @@ class Columns:
         (), f"reduce a unit's rows at one time to their {', '.join(SUMMARIES)}", "STATISTIC"
     )
     rul: str | None = _option(None, "column of remaining life", metavar="COLUMN")
+    failed_at: str | None = _option(None, "column of the time of failure", metavar="COLUMN")
     failed: str | None = _option(
         None, "column that is true if the unit failed, or COLUMN=VALUE,...", metavar="COLUMN"
     )
@@ -263,7 +264,10 @@ class Columns:
         None, "end of life as a threshold, such as 'capacity_ah<=1.4'", metavar="RULE"
     )
     all_failed: bool = _option(False, "every last row is a failure, whatever speaks against it")
-    running_at_end: bool = _option(False, "units that reach the table's last time had not failed")
+    running_at_end: bool = _option(
+        False, "units that run to where the recording stops had not failed"
+    )
+    life: str | None = _option(None, "column that names each life of a machine", metavar="COLUMN")
     restarts: str | None = _option(
         None, "counter that starts again with each life of a machine", metavar="COLUMN"
     )

@@ -130,6 +130,15 @@ def test_letters_stay_as_they_are(frame, tmp_path, encoding):
     assert load(tmp_path / "t.csv").train.units[0] == "Ü001"
 
 
+def test_cells_that_spell_their_columns_name_or_an_error_stay(frame, tmp_path):
+    words = {"censored": np.where(frame.unit < "003", "censored", ""), "1": frame.time % 3 + 1}
+    frame.assign(**words).to_csv(tmp_path / "a.csv")
+    found = rj.inspect(tmp_path / "a.csv")
+    assert (found.fleet.censored.sum(), found.missing) == (2, {})
+    frame.assign(state=np.where(frame.unit < "003", "Error", "ok")).to_csv(tmp_path / "b.csv")
+    assert rj.inspect(tmp_path / "b.csv", failed="state=Error").fleet.censored.sum() == 4
+
+
 def zipped(path, members):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
@@ -183,10 +192,20 @@ def test_sheets_are_stacked_or_chosen_by_path(frame, tmp_path):
         (lambda f: {"a.csv": csv(f), "b.csv": csv(f.assign(load=1))}, "--unit file --unit unit"),
         (lambda f: {"a.csv": csv(f), "b.csv": csv(f.add_prefix("x"))}, "different columns"),
         (lambda f: {"a.csv": csv(f[:500]), "b.csv": csv(f[500:], header=False)}, "has no header"),
+        (lambda f: {"a.csv": csv(f), "failures.csv": "unit,when\nP1,2024-03-01"}, "'failures.csv'"),
+        (lambda f: {"failed.csv": csv(f[:500]), "running.csv": csv(f[500:])}, "--failed file="),
+        (lambda f: {"a.csv": csv(f[:500].assign(failed=0)), "b.csv": csv(f[500:])}, "no column"),
+        (
+            lambda f: {
+                f"{unit}/{k}.csv": csv(rows.iloc[:, 1:])
+                for (unit, k), rows in f.groupby(["unit", f.time // 50])
+            },
+            "give --unit folder",
+        ),
         (lambda f: {"a.csv": csv(f), "failures.csv": "unit,time\n001,90\n"}, "'failures.csv' may"),
         (
             lambda f: {f"{k}.csv": csv(f[k : k + 40 + k // 9].iloc[:, 1:]) for k in (0, 40, 84)},
-            "may all be one machine's",
+            "may be one machine's",
         ),
     ],
 )
@@ -207,7 +226,7 @@ def test_files_that_are_cut_off(frame, tmp_path, refused, suffix):
 def test_limits(frame, tmp_path, monkeypatch, limit, name):
     monkeypatch.setattr(limits, limit, 5)
     (frame.to_parquet if name == "t.parquet" else frame.to_csv)(tmp_path / name)
-    with pytest.raises(rj.InputError, match="limit"):
+    with pytest.raises(rj.InputError, match="over the limit of"):
         load(tmp_path / name)
 
 

@@ -67,10 +67,7 @@ def with_endings(rng, fleet, several):
     if not several:
         forms += [{"censored": ~fleet.failed}, {"status": fleet.failed * 1}]
         forms += [{}] if fleet.failed.all() else []
-    form = rng.choice(forms)
-    # Under a name that says nothing, a mark in the middle of a unit's rows cannot be told from a
-    # sensor's, so nobody could read that table.
-    return forms[0] if several and {"x1", "stop code"} & set(form) else form
+    return rng.choice(forms)
 
 
 def with_extras(rng, fleet):
@@ -130,20 +127,24 @@ def saved_at_random(rng, fleet, folder):
 
 
 def test_a_fleet_in_any_form_is_the_same_fleet_or_is_refused(tmp_path, subtests):
-    refused = 0
+    refused, clocks, containers = 0, set(), set()
     for seed in range(TRIES):
         rng, folder = random.Random(seed), tmp_path / str(seed)
         folder.mkdir()
         fleet = truth(rng)
         try:
-            found = rj.inspect(saved_at_random(rng, fleet, folder)).fleet
+            read = rj.inspect(path := saved_at_random(rng, fleet, folder))
         except rj.InputError:
             refused += 1
             continue
+        found = read.fleet
+        clocks.add(read.roles.time[0])
+        containers.add(path.suffix)
         with subtests.test(seed=seed):
             assert set(found.columns) - {"operating_hours"} == set(SENSORS)
             assert_array_equal(found.age, fleet.cycle - 1)
             assert_array_equal(found.censored, ~fleet.groupby("life").failed.first())
             assert_array_equal(found.left, 0)
             assert_allclose(found.readings[:, -3:], fleet[SENSORS])
+    assert (len(clocks), len(containers)) == (6, 5)  # so no form is always refused
     assert refused < 0.4 * TRIES

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rul_jax as rj
 from rul_jax.data import Roles, from_frame, load
+from rul_jax.data.tables.later import read_in_service
 
 WHOLE = records()
 EARLY, MACHINES, LIVES = stopped_early(WHOLE), as_machines(WHOLE), lives(WHOLE)
@@ -71,6 +72,19 @@ ORDINARY = {
     ),
     "RUL past its end": (with_rows_after_each_failure(5).assign(rul=lambda t: t.left), {}),
     "lives by a flag": (MACHINES.assign(failed=WHOLE.left == 0), {}),
+    "lives by an event": (MACHINES.assign(event=(WHOLE.left == 0) * 1), {}),
+    "lives by their failures' times": (
+        MACHINES.assign(failure_cycle=MACHINES.cycle + WHOLE.left),
+        {},
+    ),
+    "lives by a part's name": (MACHINES.assign(part=-WHOLE.unit), {"life": "part"}),
+    "units in brackets": (undated(**{"Time (h)": WHOLE.cycle, "RUL [h]": WHOLE.left}), {}),
+    "weeks": (undated(week=days(7 * WHOLE.cycle).dt.strftime("%G%V")), {"date_format": "%G%V"}),
+    "lists and a constant": (WHOLE.assign(tags=[[1]] * len(WHOLE), delta="a"), {}),
+    "a restarting clock, newest first": (
+        WHOLE.assign(unit=WHOLE.unit // 4, failed=WHOLE.left == 0)[::-1],
+        {},
+    ),
     "lives by RUL": (MACHINES.assign(rul=WHOLE.left), {}),
     "lives by words": (MACHINES.assign(z=np.where(WHOLE.left, "in service", "FAILED")), {}),
     "lives by own words": (
@@ -94,7 +108,7 @@ ORDINARY = {
 def test_tables_that_hold_the_whole_lives(name):
     table, options = ORDINARY[name]
     fleet = read(table, **options).fleet
-    assert_array_equal(fleet.life, LIVES)
+    assert_array_equal(fleet.life, LIVES * (7 if name == "weeks" else 1))
     assert not fleet.censored.any()
     assert_allclose(fleet.readings[:, :3], WHOLE[SENSORS])
     assert set(fleet.columns) == {*SENSORS, "T", "Fan", "hours", "operating_hours"} & set(table)
@@ -108,6 +122,9 @@ def test_tables_that_hold_the_whole_lives(name):
         {"anything": np.where(EARLY.left, "OK", "Failure")},
         {"censored": EARLY.unit % 4 > 0},
         {"censored": (EARLY.left == 20) & (EARLY.unit % 4 > 0)},
+        {"Censored (0/1)": (EARLY.unit % 4 > 0) * 1},
+        {"failure_cycle": (EARLY.cycle + EARLY.left).where(EARLY.unit % 4 == 0)},
+        {"RUL": EARLY.left.where(EARLY.unit % 4 == 0, 9999)},
         {"alive": EARLY.left > 0},
         {"event": EARLY.left == 0},
         {"replaced": EARLY.unit % 4 > 0},
@@ -122,17 +139,37 @@ def test_units_that_did_not_fail(marks):
 
 
 DATED = days(WHOLE.cycle + 7 * WHOLE.unit)
+SINCE_START = WHOLE.groupby([WHOLE.unit, (noise(1) > 1.75).cumsum()]).cumcount()
 REFUSED = [
     (WHOLE[WHOLE.cycle <= 30], "--all-failed"),
     (WHOLE[WHOLE.cycle <= 110], "--running-at-end"),
-    (undated(date=DATED)[DATED < "2024-07-01"], "last 'date'"),
-    (WHOLE.assign(logged=DATED)[DATED < "2024-07-01"], "last 'logged'"),
-    (WHOLE[WHOLE.cycle <= 80].assign(rul=lambda t: t[::-1].groupby("unit").cumcount()), "last"),
+    (undated(date=DATED)[DATED < "2024-07-01"], "same 'date'"),
+    (WHOLE.assign(logged=DATED)[DATED < "2024-07-01"], "same 'logged'"),
+    (
+        WHOLE[WHOLE.cycle <= 80].assign(rul=lambda t: t[::-1].groupby("unit").cumcount()),
+        "lives end at the same",
+    ),
+    (WHOLE[(WHOLE.cycle <= 50) | (WHOLE.unit == 9)], "lives end at the same"),
+    (EARLY.assign(outcome_1=(EARLY.unit % 4 == 0) * 1), "--failed outcome_1"),
+    (EARLY.assign(kind=np.where(EARLY.unit % 4, "S", "F")), "--failed kind=VALUE"),
+    (EARLY.assign(label=(EARLY.unit % 4 == 0) * 1), "--failed label"),
+    (
+        EARLY.assign(failed=(EARLY.left == 0) & (EARLY.unit > 0), seal_failure=EARLY.left == 0),
+        "too",
+    ),
+    (WHOLE.assign(comms=np.where(noise(1) > 2, "FAIL", "OK")), "'comms' says"),
+    (WHOLE.assign(fault=noise(1) > 2), "may mark failures"),
+    (WHOLE.assign(failed=WHOLE.left == 0, runtime=SINCE_START), "--keep it"),
+    (MACHINES.assign(x=WHOLE.left == 0), "--failed x"),
+    (MACHINES.assign(wear=WHOLE.cycle), "--restarts wear"),
+    (MACHINES.assign(part=WHOLE.unit), "--life part"),
+    (undated(date=days(WHOLE.cycle + 300).dt.strftime("%y%m%d")), "--date-format"),
+    (pd.concat([WHOLE.assign(tag=t, s0=len(t)) for t in ("a", "bb")]).sort_index(), "give --summ"),
     (EARLY.assign(x=EARLY.left == 0), "--failed x"),
     (EARLY.assign(cause=np.where(EARLY.left, None, "Lager")), "--failed cause=VALUE"),
     (EARLY.assign(x=np.where(EARLY.unit % 4, "running", "kaputt")), "--failed x=VALUE"),
     (EARLY.assign(x=np.where(EARLY.unit % 4, "fine", "bearing failure")), "--failed x=VALUE"),
-    (EARLY.assign(failure_date=np.where(EARLY.unit % 4, None, "2024-05-01")), "18 units end"),
+    (EARLY.assign(failure_date=np.where(EARLY.unit % 4, None, "2024-05-01")), "a * is any"),
     (EARLY.assign(fails_in_15=EARLY.left < 15), "18 units end"),
     (EARLY.assign(status=EARLY.unit % 4 == 0), "could mean failed or running"),
     (EARLY.assign(rest=EARLY.left), "--rul rest"),
@@ -151,7 +188,7 @@ REFUSED = [
     (WHOLE.assign(RUL=np.where((WHOLE.cycle < 30) ^ (WHOLE.unit % 3 == 0), 177, 59)), "not fall"),
     (WHOLE.assign(RUL=LIFE), "does not fall"),
     (WHOLE.assign(RUL=WHOLE.left + noise(2) + 9), "RUL rises"),
-    (WHOLE.assign(RUL=WHOLE.left.mask(WHOLE.index == 50, 999)), "row 52, column 'RUL'"),
+    (WHOLE.assign(RUL=WHOLE.left.mask(WHOLE.index == 50, 700)), "row 52, column 'RUL'"),
     (WHOLE.assign(RUL=WHOLE.left / (LIFE - 1)), "a share of life"),
     (undated(RUL=WHOLE.left), "RUL cannot serve"),
     (undated(operating_hours=9 + noise(2)), "does not rise"),
@@ -191,6 +228,47 @@ def test_the_flags_that_settle_a_stopped_test():
     table = WHOLE[WHOLE.cycle <= 110]
     assert_array_equal(read(table, running_at_end=True).fleet.censored, LIVES >= 109)
     assert not read(table, all_failed=True).fleet.censored.any()
+
+
+def test_two_stops_of_a_test():
+    stop = np.where(np.arange(24) % 2, 40, 60)
+    fleet = read(WHOLE[WHOLE.cycle <= stop[WHOLE.unit]], running_at_end=True).fleet
+    assert_array_equal(fleet.censored, stop <= LIVES + 1)
+
+
+def in_service(train, today, **options):
+    found = read(train, **options)
+    renewed = found.fleet.machines is not None
+    return read_in_service(today.drop(columns="left"), found.roles, rj.Columns(), renewed=renewed)
+
+
+@pytest.mark.parametrize("age", [0, 5, 30])
+def test_a_machines_current_life_however_it_is_marked(age):
+    is_current, ends = WHOLE.unit % 4 == 3, WHOLE.left == 0
+    so_far = ~is_current | (WHOLE.cycle <= age + 1)
+    flagged = MACHINES.assign(failed=ends)
+    for train, today in (
+        (flagged, flagged),
+        (flagged, MACHINES.assign(failed=0, replaced=ends)),
+        (WHOLE, flagged),
+        (flagged, WHOLE.assign(unit=WHOLE.unit // 4)[is_current]),
+        (MACHINES.assign(rul=WHOLE.left + 1), MACHINES.assign(rul=WHOLE.left[~is_current] + 1)),
+    ):
+        fleet = in_service(train, today.loc[so_far[today.index]])
+        assert fleet.units.tolist() == list("012345")
+        assert_array_equal(fleet.life, age)
+
+
+def test_later_tables_keep_the_runs_choices():
+    table = WHOLE.assign(
+        s0=WHOLE.s0.mask(WHOLE.index == 9, 999), s1=WHOLE.s1.mask(WHOLE.left < 2, 50)
+    )
+    assert_allclose(in_service(WHOLE, table, keep="s0").readings, table[SENSORS])
+    assert np.isnan(in_service(WHOLE, table).readings).sum() == 1
+    intervals = undated(start=WHOLE.cycle, stop=WHOLE.cycle + 1)
+    today = intervals.assign(stop=intervals.stop.mask(WHOLE.left == 0, 500))
+    fleet = in_service(intervals, today)
+    assert_array_equal(fleet.age[fleet.last], 499)
 
 
 def test_rul_is_no_clock():
@@ -292,6 +370,9 @@ def test_hindsight_never_becomes_a_feature():
         "relative": WHOLE.s0 / own("mean"),
         "stretched": (WHOLE.s0 - own("min")) / (own("max") - own("min")),
         "of the peak": WHOLE.s0 / own("max"),
+        "of the last": WHOLE.s0 / own("last"),
+        "below the peak": own("max") - WHOLE.s0,
+        "variance": own("var"),
         "average": own("mean"),
         "peak": own("max"),
         "days to failure soon": WHOLE.left + noise(50),
@@ -301,6 +382,9 @@ def test_hindsight_never_becomes_a_feature():
         "of new": WHOLE.s1 / BY_UNIT.s1.transform("first"),
         "as new": own("first"),
         "material": 1 + (LIFE.median() < LIFE),
+        "alarm": WHOLE.left < 3 + WHOLE.unit,
+        "gauge": (100 - 100 * usage.cumsum() / usage.transform("sum") * 1.02).clip(lower=0),
+        "valve": (50 + noise(35)).clip(0, 100),
         "used": usage.cumsum(),
         "linear wear": WHOLE.cycle / LIFE + noise(0.02),
         "target temperature": 60 + WHOLE.unit,
@@ -318,7 +402,7 @@ def test_the_time_that_a_unit_was_followed_is_hindsight_too():
 
 
 @pytest.mark.parametrize(
-    "code", [-9999, -999.25, 9999, 65535, -1, 9.9e37, -np.inf, 8888, "#DIV/0!"]
+    "code", [-9999, -999.25, 9999, 65535, -1, 9.9e37, -np.inf, 8888, -127, "#DIV/0!"]
 )
 def test_error_codes_are_missing_values(code):
     is_code = WHOLE.index % 700 == 7
@@ -332,6 +416,7 @@ def test_values_that_only_look_like_codes_stay():
         direction=np.sign(noise(1)),
         percent=(60 + noise(15)).round().clip(max=99),
         speed=(3000 + noise(2)).round() * (WHOLE.cycle > 1),
+        clipped=WHOLE.s0.mask(WHOLE.left < 2, 148.15),
         spike=WHOLE.s0.mask(WHOLE.left == 0, 900 + noise(99)),
     )
     assert read(table).missing == {}
@@ -363,7 +448,7 @@ def test_several_lives_and_a_rare_condition_from_sweep_to_prediction(tmp_path):
     pd.testing.assert_frame_equal(found[["unit", "prediction"]], alone[["unit", "prediction"]])
     assert sorted(found.age) == sorted(LIVES[3::4] - 3)
     assert found.prediction.max() < 20
-    with pytest.raises(rj.InputError, match="spans more than any life"):
+    with pytest.raises(rj.InputError, match="leap back"):
         rj.predict(run, today.drop(columns="rul"))
 
 

@@ -147,6 +147,8 @@ class Fleet(ByUnit):
             "unit": self.per_row(self.units),
             "time": self.per_row(np.nan_to_num(self.start)) + self.age,
         }
+        if self.machines is not None:
+            ids |= {"unit": self.per_row(self.machines), "life": ids["unit"]}
         readings = dict(zip(self.columns, self.readings.T, strict=True))
         labels = {"rul": self.rul, "censored": self.per_row(self.censored)}
         return pd.DataFrame(ids | readings | labels)

@@ -12,7 +12,6 @@ from rul_jax import analysis, metrics
 from rul_jax._arrays import exact
 from rul_jax.data.tables import Sheet, Table, names, read_table
 from rul_jax.data.tables.flags import State, clear_states
-from rul_jax.data.tables.guess.endings import only_one
 from rul_jax.data.tables.guess.hindsight import is_sorted
 from rul_jax.errors import InputError, require
 from rul_jax.run.run import FEW_FAILURES
@@ -93,8 +92,8 @@ class _Models(NamedTuple):
 def _find_columns(
     sheet: Sheet, target: str | None, prediction: str | list[str] | None, unit: str | None
 ) -> _Columns:
-    unit = sheet.named(unit) if unit else only_one(sheet, sheet.matching(_UNIT), "unit")
-    target = sheet.named(target) if target else only_one(sheet, sheet.matching(_TARGET), "target")
+    unit = sheet.named(unit) if unit else sheet.only(_UNIT, sheet.columns, "unit")
+    target = sheet.named(target) if target else sheet.only(_TARGET, sheet.columns, "target")
     if target is None:
         raise InputError(f"{sheet.name}: no column holds the true RUL; give --target COLUMN")
     if prediction:

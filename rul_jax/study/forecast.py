@@ -12,7 +12,7 @@ from rul_jax.analysis import decisions
 from rul_jax.data import Fleet
 from rul_jax.data.novelty import doubts
 from rul_jax.data.tables import Roles, Table
-from rul_jax.data.tables.datasets import read_in_service
+from rul_jax.data.tables.later import read_in_service
 from rul_jax.errors import require
 from rul_jax.run.design import features_of
 from rul_jax.run.folder import open_run
@@ -114,10 +114,8 @@ def predict(
 
 def _read(run: Run, table: Table, columns: Columns) -> Fleet:
     origin = run.data.origin
-    roles = Roles(**origin["roles"]) if "roles" in origin else None
-    has_lives = origin.get("renewed") and run.is_validated
-    longest = 1.2 * run.units.life.max() if has_lives else math.inf
-    return read_in_service(table, roles, run.data.columns, columns, longest)
+    trained = Roles(**origin["roles"]) if "roles" in origin else run.data.columns
+    return read_in_service(table, trained, columns, renewed=origin.get("renewed", False))
 
 
 def _lower_bounds(run: Run, row: int, predictions: np.ndarray, level: float) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rul_jax.data.tables.sheet import Sheet, Text
+from rul_jax.data.tables.sheet import MISSING, Sheet, Text, any_of
 from rul_jax.errors import InputError, require
 
 Seconds = Float[np.ndarray, " rows"]
@@ -21,7 +21,8 @@ _ISO = r"\d{4}-\d\d(-\d\d([t ][\d:.+z-]+)?)?"
 _TIME_OF_DAY = r"\d?\d:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?"
 _DURATION = r"(\d+ days?,? )?\d+:\d\d(:\d\d(\.\d+)?)?"
 _DATE = (
-    r"(\d+[-/.] ?\d\d?[-/.] ?\d+|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}|\d{8}t\d+z?|\d{4}年.*"
+    r"(\d+[-/.] ?\d\d?[-/.] ?\d+|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}"
+    r"|\d{4}([._-]\d\d){3,5}|\d{8}t\d+z?|\d{4}年.*"
     r"|.*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d+(,? \d{4})?)([t ,].*)?"
 )
 _BLOCK = 2**15
@@ -32,7 +33,7 @@ def holds_dates(sheet: Sheet, column: str) -> bool:
     values = sheet.frame[column]
     if values.dtype.kind == "M":
         return True
-    if values.dtype.kind in "iuf" and not values.min() >= 190001:
+    if values.dtype.kind in "iuf" and not (values >= 190001).any():
         return False
     return sheet.share(column, _COMPACT) == 1 or sheet.share(column, _DATE) > 0.5
 
@@ -47,11 +48,9 @@ def holds_durations(sheet: Sheet, column: str) -> bool:
 
 def seconds(sheet: Sheet, columns: Sequence[str], date_format: str | None = None) -> Seconds:
     """Each row's time, from a date or a duration, from a date and a time of day, or from a year,
-    a month and so on."""
+    a month and so on. An empty cell gives NaN."""
     key = ("seconds", *columns, date_format)
     if key not in sheet.cache:
-        for column in columns:
-            sheet.filled(column, sheet.frame[column].isna().to_numpy())
         sheet.cache[key] = _seconds(sheet, columns, date_format)
     return sheet.cache[key]
 
@@ -72,7 +71,9 @@ def _since_1970(dates: pd.Series | pd.Index) -> Seconds:
 
 
 def _checked(sheet: Sheet, column: str, found: Seconds, problem: str) -> Seconds:
-    sheet.refuse_cell(np.isnan(found), column, problem)
+    if np.isnan(found).any():
+        is_empty = sheet.text(column).matches(any_of((*MISSING, "NaT")))
+        sheet.refuse_cell(np.isnan(found) & ~is_empty, column, problem)
     return found
 
 
@@ -91,6 +92,7 @@ def _durations(sheet: Sheet, column: str) -> Seconds:
     found = _times_of_day(text.cells)
     spelt_out = text.cells[np.isnan(found)].str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
     found[np.isnan(found)] = pd.to_timedelta(spelt_out, errors="coerce").total_seconds()
+    found[text.cells == ""] = np.nan
     return _checked(sheet, column, found[text.codes], "cannot be read as a time; correct it")
 
 
@@ -136,6 +138,10 @@ def _from_digits(cells: pd.Index) -> Seconds:
 
 
 def _in_format(cells: pd.Index, date_format: str) -> Seconds:
+    if date_format.endswith("%V"):  # a week alone is no date, so take its Monday
+        cells, date_format = cells + " 1", date_format + " %u"
+    if re.fullmatch(r"(%[a-zA-Z])+", date_format):  # as a number, it has lost any leading zero
+        cells = cells.str.zfill(len(pd.Timestamp(0).strftime(date_format)))
     try:
         return _parse(cells, date_format)
     except (ValueError, re.error) as error:

@@ -10,8 +10,8 @@ import pandas as pd
 from rul_jax.data.fleet import Fleet
 from rul_jax.data.tables import names
 from rul_jax.data.tables.files import Table
-from rul_jax.data.tables.guess import find_roles, open_table, without_ignored
-from rul_jax.data.tables.roles import Roles
+from rul_jax.data.tables.guess import find_roles, open_table
+from rul_jax.data.tables.roles import IGNORED, Roles
 from rul_jax.data.tables.sheet import Sheet, listed
 from rul_jax.data.tables.strict import read_lives
 from rul_jax.data.tables.timeline import timeline_of
@@ -38,6 +38,8 @@ class Inspection:
     @classmethod
     def of(cls, sheet: Sheet, roles: Roles) -> "Inspection":
         """Read a sheet by its roles."""
+        ignored = [column for column, why in roles.left_out.items() if why == IGNORED]
+        sheet = sheet.without([column for column in ignored if column in sheet.frame])
         fleet, line, _ = read_lives(sheet, timeline_of(sheet, roles), roles)
         merged = (
             "summarised with others of their time" if roles.summarise else "dropped as exact copies"
@@ -88,7 +90,8 @@ class Inspection:
 
     def _on_columns(self) -> Iterator[str]:
         roles = self.roles
-        single = ("stop", "rul", "failed", "running", "repaired", "fails_when", "life", "restarts")
+        single: tuple = ("stop", "rul", "failed_at", "failed", "running", "repaired", "fails_when")
+        single += ("life", "restarts")
         said = [
             f"{role} {' + '.join(map(repr, getattr(roles, role)))}" for role in ("unit", "time")
         ]
@@ -110,8 +113,8 @@ class Inspection:
             spans = "shortest {:.5g}, median {:.5g}, longest {:.5g}"
             spans = spans.format(*np.quantile(failed, [0, 0.5, 1]))
             yield f"From first row to failure, in {self.time_unit}: {spans}."
-        if roles.running_at_end:
-            yield "Lives that reach the table's last time are taken as still running."
+        if roles.cutoffs:
+            yield "Lives that run to where the recording stops are taken as still running."
         elif not (roles.tells_endings or fleet.censored.any()):
             yield "No column marks units still running, so each last row is taken as a failure."
         if roles.pace != 1:
@@ -145,4 +148,4 @@ def inspect(table: Table, columns: Columns | None = None, **options: Any) -> Ins
     """Read a table as a sweep would, without training. ``options`` are the fields of `Columns`."""
     columns = columns_of(options, columns)
     sheet = open_table(table, columns)
-    return Inspection.of(without_ignored(sheet, columns), find_roles(sheet, columns))
+    return Inspection.of(sheet, find_roles(sheet, columns))

@@ -8,8 +8,12 @@ from jaxtyping import Bool, Float, Int
 from rul_jax.data.tables.flags import State, clear_states
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
+from rul_jax.data.tables.stretches import Marks, Stretches
 from rul_jax.data.tables.threshold import Rule, find_crossings
-from rul_jax.data.tables.timeline import Marks, Timeline, before, changes, ends_of, latest
+from rul_jax.data.tables.timeline import Timeline, times_in
+
+Values = Float[np.ndarray, " steps"]
+States = Int[np.ndarray, " steps"]
 
 
 class Lives(NamedTuple):
@@ -34,116 +38,122 @@ class Lives(NamedTuple):
 
 def column_of(
     sheet: Sheet, line: Timeline, roles: Roles, name: str, statistic: str = "mean"
-) -> Float[np.ndarray, " steps"]:
+) -> Values:
     """A column of numbers at each step, without its error codes."""
-    return line.take(sheet.numbers(sheet.named(name), roles.missing.get(name, ())), statistic)
+    column = sheet.named(name)
+    codes = roles.missing.get(name) or roles.missing.get(column, ())
+    return line.take(sheet.numbers(column, codes), statistic)
+
+
+def given_rul(sheet: Sheet, line: Timeline, roles: Roles) -> Values | None:
+    """The life left at each step, if the table has it or has the time of failure."""
+    if roles.rul:
+        return column_of(sheet, line, roles, roles.rul, "min")
+    if roles.failed_at:
+        return line.take(times_in(sheet, [roles.failed_at], roles), "min") - line.time
+    return None
 
 
 def split_lives(sheet: Sheet, line: Timeline, roles: Roles) -> Lives:
     """A life ends at a failure, at a repair, or where its counter or its RUL starts again."""
-    state = _flagged_states(sheet, line, roles)
-    starts = line.starts | _restarts(sheet, line, roles, state)
-    glitches = np.zeros_like(starts)
-    if roles.rul:
-        rul = column_of(sheet, line, roles, roles.rul, "min")
-        starts = starts | rul_resets(rul, starts)
-        down = _down_by_rul(rul, state, starts, roles)
+    state, rul = _flagged_states(sheet, line, roles), given_rul(sheet, line, roles)
+    stretches = line.stretches.split_at(_restarts(sheet, line, roles, state))
+    if rul is not None:
+        stretches = stretches.split_at(rul_rises(rul, stretches) | _ran_out(rul, line, stretches))
+    renewed = _as_moments(state == State.RENEWED, stretches)
+
+    if rul is not None:
+        down = _down_by_rul(rul, state, stretches, roles)
+    elif roles.failed:
+        down = _as_moments(state == State.FAILED, stretches)
+    elif roles.running:
+        down = _down_unless_running(state == State.FAILED, stretches)
     else:
-        down = _moments(state == State.FAILED, starts, of_unit=not roles.failed)
+        down = stretches.ends & ~renewed & (not roles.fails_when)
+    glitches = np.zeros_like(down)
     if roles.fails_when:
         rule = Rule.parse(roles.fails_when)
-        crossed, glitches = find_crossings(rule, column_of(sheet, line, roles, rule.column), starts)
+        watched = column_of(sheet, line, roles, rule.column)
+        crossed, glitches = find_crossings(rule, watched, stretches)
         down = down | crossed
-    renewed = _moments(state == State.RENEWED, starts)
-    if not roles.tells_endings:
-        down = ends_of(starts) & ~renewed
-    if roles.running_at_end:
-        down = down & ~at_cutoff(line.time, starts)
-    return _without_strays(_cut(starts, down, renewed, glitches), line, roles.stray_rows)
+    for cutoff in roles.cutoffs:
+        down = down & ~ends_at(cutoff, line.time, stretches)
+    return _without_strays(_cut(stretches, down, renewed, glitches), line, roles.stray_rows)
 
 
-def _flagged_states(sheet: Sheet, line: Timeline, roles: Roles) -> Int[np.ndarray, " steps"]:
+def ends_at(cutoff: float, time: Values, stretches: Stretches) -> Marks:
+    """The last steps after which the next would have come too late for a cutoff."""
+    earliest = cutoff - 0.999 * stretches.usual_step(time)
+    return stretches.ends & (time > earliest) & (time <= cutoff)
+
+
+def _flagged_states(sheet: Sheet, line: Timeline, roles: Roles) -> States:
     state = np.zeros(len(line.time), np.int8)
     if roles.failed:
         state = line.take(clear_states(sheet, roles.failed, State.FAILED))
     elif roles.running:
-        state = line.take(clear_states(sheet, roles.running, State.RUNNING, State.FAILED))
+        state = line.take(clear_states(sheet, roles.running, State.RUNNING, State.FAILED), "last")
     if roles.repaired:
         state = np.maximum(state, line.take(clear_states(sheet, roles.repaired, State.RENEWED)))
-    return state[latest(line.starts | (state != State.IDLE))]
+    return state[line.stretches.latest(state != State.IDLE)]
 
 
-def _restarts(sheet: Sheet, line: Timeline, roles: Roles, state: np.ndarray) -> Marks:
-    """Where a counter beside the clock falls. It may do so on the very row of the failure."""
-    if roles.restarts in (None, roles.time[0]):
-        return np.zeros_like(line.starts)
-    counter = column_of(sheet, line, roles, str(roles.restarts), "min")
-    falls = np.diff(counter[latest(line.starts | ~np.isnan(counter))], prepend=0) < 0
-    ends_a_life = (state >= State.RENEWED) & changes(state) & ~np.roll(state >= State.RENEWED, -1)
-    return falls & ~ends_a_life
+def _restarts(sheet: Sheet, line: Timeline, roles: Roles, state: States) -> Marks:
+    """Where a counter beside the clock falls, unless that very row is the old life's last."""
+    if not roles.restarts or roles.restarts == roles.time[0]:
+        return np.zeros(len(line.time), bool)
+    stretches = line.stretches
+    counter = column_of(sheet, line, roles, roles.restarts, "min")
+    falls = stretches.change(counter[stretches.latest(~np.isnan(counter))]) < 0
+    is_out = state >= State.RENEWED
+    return falls & ~(is_out & ~stretches.previous(is_out) & ~stretches.next(is_out))
 
 
-def rul_resets(rul: Float[np.ndarray, " steps"], starts: Marks) -> Marks:
-    """Where RUL rises, or is no longer known once it has run out."""
-    so_far = np.roll(rul[latest(starts | ~np.isnan(rul))], 1)
-    was_out = np.roll(rul <= 0, 1)
-    rises = rul > so_far + 1e-6 * np.abs(so_far)
-    return ~starts & (rises | (was_out & np.isnan(rul)))
+def rul_rises(rul: Values, stretches: Stretches) -> Marks:
+    """Where RUL is higher than when it was last known."""
+    before = stretches.previous(rul[stretches.latest(~np.isnan(rul))], np.nan)
+    return rul > before + 1e-6 * np.abs(before)
 
 
-def _throughout(marks: Marks, starts: Marks) -> Marks:
-    """The steps of the stretches that are marked from start to end."""
-    return np.logical_and.reduceat(marks, np.flatnonzero(starts))[np.cumsum(starts) - 1]
+def _ran_out(rul: Values, line: Timeline, stretches: Stretches) -> Marks:
+    """Where steps with no RUL go on past the failure that the last RUL foretold."""
+    failure = (line.time + rul)[stretches.latest(~np.isnan(rul))]
+    is_past = np.isnan(rul) & (line.time >= failure)
+    return is_past & ~stretches.previous(is_past)
 
 
-def _moments(marks: Marks, starts: Marks, *, of_unit: bool = False) -> Marks:
-    """A flag that holds from a stretch's first step to its last describes how it ended.
-
-    With ``of_unit`` any flag that holds from the first step does, as when only a last row says
-    "censored".
-    """
-    from_the_start = marks & starts[latest(starts | ~marks)] & marks[latest(starts)]
-    describes = from_the_start if of_unit else _throughout(marks, starts)
-    return marks & (~describes | ends_of(starts))
+def _as_moments(marks: Marks, stretches: Stretches) -> Marks:
+    """A flag that holds from a stretch's first step to its last says how it ended."""
+    return marks & (~stretches.all(marks) | stretches.ends)
 
 
-def _down_by_rul(rul: np.ndarray, state: np.ndarray, starts: Marks, roles: Roles) -> Marks:
+def _down_unless_running(stopped: Marks, stretches: Stretches) -> Marks:
+    """No unit is down from its first step on. It may be just its last row that says "censored"."""
+    return stopped & (~stretches.so_far(stopped) | stretches.ends)
+
+
+def _down_by_rul(rul: Values, state: States, stretches: Stretches, roles: Roles) -> Marks:
     """RUL says when a life ends. A flag can only say whether that was a failure."""
-    first, stretch = np.flatnonzero(starts), np.cumsum(starts) - 1
-    failed = np.logical_or.reduceat(~np.isnan(rul), first)
+    is_over = _as_moments(rul <= 0, stretches) | stretches.ends
+    failed = stretches.any(~np.isnan(rul))
     if roles.failed or roles.running:
-        failed &= state[ends_of(starts)] == State.FAILED
-    return (_moments(rul <= 0, starts) | ends_of(starts)) & failed[stretch]
+        failed &= stretches.any(is_over & (state == State.FAILED))
+    return is_over & failed
 
 
-def usual_step(time: Float[np.ndarray, " steps"], starts: Marks) -> float:
-    """The median time from one step to the next; infinite if there is none."""
-    gaps = np.diff(time, prepend=0)[~starts]
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else np.inf
-
-
-def at_cutoff(time: Float[np.ndarray, " steps"], starts: Marks) -> Marks:
-    """The last steps that lie within one usual step of the table's last time."""
-    return ends_of(starts) & (time > time.max() - 0.999 * usual_step(time, starts))
-
-
-def _cut(starts: Marks, down: Marks, renewed: Marks, glitches: Marks) -> Lives:
-    """The first step of an outage ends a life, and the first step after it begins one."""
-    out = down | renewed
-    after_end = before(out, starts)
-    begins_out = starts & out & ~ends_of(starts)  # records that open in the middle of an outage
-    steps = np.flatnonzero(~(out & after_end) & ~(begins_out & ~_throughout(out, starts)))
-    life = np.cumsum(starts | after_end)[steps]
-    is_last = ends_of(changes(life))
-    return Lives(
-        steps, np.diff(np.flatnonzero(is_last), prepend=-1), down[steps[is_last]], glitches
-    )
+def _cut(stretches: Stretches, down: Marks, renewed: Marks, glitches: Marks) -> Lives:
+    """The first step of an outage ends a life, and the first step after the outage begins one."""
+    is_out = down | renewed
+    follows_outage = stretches.previous(is_out)
+    opens_in_outage = stretches.starts & is_out & ~stretches.all(is_out)
+    kept = ~(is_out & follows_outage) & ~opens_in_outage
+    steps, lives = np.flatnonzero(kept), stretches.split_at(follows_outage).only(kept)
+    return Lives(steps, lives.lengths, down[steps[lives.last]], glitches)
 
 
 def _without_strays(lives: Lives, line: Timeline, most: int) -> Lives:
-    is_first = changes(line.machine[lives.first])
-    earlier_failures = np.cumsum(lives.failed) - lives.failed
-    follows_failure = earlier_failures > earlier_failures[latest(is_first)]
+    by_machine = Stretches.of(line.machine[lives.first])
+    follows_failure = ~by_machine.previous(by_machine.so_far(~lives.failed), True)
     kept = ~(follows_failure & (lives.lengths <= most))
     steps = lives.steps[np.repeat(kept, lives.lengths)]
     return lives._replace(steps=steps, lengths=lives.lengths[kept], failed=lives.failed[kept])

@@ -10,10 +10,10 @@ _PART = (
     r"battery|cell|pump|motor|turbine|bearing|component|compressor|generator|robot|tool|drive|disk"
     r"|fan|filter|valve|gearbox|transformer|laser"
 )
-UNIT = rf"id|esn|sn|vin|({_WHOLE}){_NUMBERED}?|({_PART}){_NUMBERED}"
+UNIT = rf"id|esn|sn|vin|({_WHOLE}){_NUMBERED}?|.*({_WHOLE}|{_PART}){_NUMBERED}"
 UNIT_OR_SENSOR = _PART
 PLACE = rf"(site|plant|line|farm|fleet|factory|location|station|dataset|subset|batch){_NUMBERED}?"
-LIFE = rf"(life|lifecycle|lifetime|episode){_NUMBERED}?"
+LIFE = rf"(life|episode){_NUMBERED}?|lifecycle{_NUMBERED}"
 LIFE_OR_RUN = rf"{LIFE}|(run|spell|install|installation){_NUMBERED}?"
 
 COUNTER = (
@@ -21,7 +21,7 @@ COUNTER = (
     r"(no|nr|number|index|count)?"
 )
 CLOCK = r"age(hours|days|cycles)?|(elapsed|run|op|operating)?time|elapsed|(time)?step|week|month"
-CLOCK_OR_SENSOR = r"t"
+CLOCK_OR_SENSOR = r"t|(minute|second|cut|km|mile|mileage|odometer|obstime)s?"
 DATE = r"(time)?stamp|ts|(reading|log|record|sample)?date(time)?|yearmonth|period"
 CALENDAR = ("year", "month", "day", "hour", "minute", "second")
 START = r"t?(start|begin|from)(time|date|hours?|age|cycle)?|(time|date|age)(start|from)|time1"
@@ -36,20 +36,28 @@ RUL = (
 _FLAG = r"(flag|observed|event|indicator|occurred|label)?"
 FAILED = rf"(is|has|did|machine|unit)?(fails?|failed|failures?|broken?|breakdown|dead|died){_FLAG}"
 FAILED_OR_ALARM = rf"(is|has)?(event|fault|faulty|defect|defective){_FLAG}"
-FAILED_OR_RUNNING = r"(machine|unit|final|end)?(status|outcome)|delta|cens|censor|censoring"
+FAILED_AT = r"(fail(ed|ure)?|breakdown)(date|time(stamp)?|cycle|hour|day|at|on)|.*offailure"
+STATUS = r"(machine|unit|final|end)?(status|outcome)"
+FAILED_OR_RUNNING = rf"{STATUS}|delta|cens|censor|censoring"
+OUTCOME = r"y|class|state|.*(death|scrap|remov|retire|reason|cause|repair|endoflife|fault|surviv).*"
 RUNNING = rf"(is|still|right)?(censored|running|suspended|inservice|alive|survived){_FLAG}"
 REPAIRED = (
     r"(is|was)?(preventive)?"
     rf"(replaced(early)?|replacement|repair(ed)?|overhaul(ed)?|renew(ed|al)|rebuilt){_FLAG}"
 )
-REPAIRED_OR_SERVICED = rf"(preventive)?(maintenance|maint|maintained|serviced?|pm){_FLAG}"
+REPAIRED_OR_SERVICED = rf"(preventive)?(maint|maintenance|serviced?|pm){_FLAG}|.*(replace|repair).*"
 
 _LABEL_WORD = r"rul|ttf|eol|fail(s|ed|ures?)?|breakdowns?"
 
 
+def fits(pattern: str, column: str) -> bool:
+    """Whether a column has one of the names in a pattern."""
+    return bool(re.fullmatch(pattern, plain(column)))
+
+
 def is_usual_id(column: str) -> bool:
     """Whether a column may hold ids, by its name."""
-    return bool(re.fullmatch(f"{UNIT}|{UNIT_OR_SENSOR}|{PLACE}", plain(column)))
+    return fits(f"{UNIT}|{UNIT_OR_SENSOR}|{PLACE}", column)
 
 
 def speaks_of_failure(name: str) -> bool:
@@ -60,7 +68,7 @@ def speaks_of_failure(name: str) -> bool:
 
 def is_label(column: str) -> bool:
     """Whether a column is named as a thing to predict."""
-    return speaks_of_failure(column) or bool(re.fullmatch(r"(label|target)\d?", plain(column)))
+    return speaks_of_failure(column) or fits(r"(class)?(label|target)\d?", column)
 
 
 def counted_in(column: str) -> str | None:

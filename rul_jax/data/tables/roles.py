@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from rul_jax.errors import require, require_known
 from rul_jax.settings import SUMMARIES, as_tuples, require_count, require_positive
 
+IGNORED = "as asked"
+"""The reason for which a column that the user named is left out."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
@@ -32,28 +35,32 @@ class Roles:
     rul: str | None = None
     rul_at_end: bool = False
     """Whether only each life's last row of ``rul`` counts."""
+    failed_at: str | None = None
+    """A column with the time of each life's failure, which is empty if it did not fail."""
     failed: str | None = None
-    """A column of flags or words, or ``COLUMN=VALUE,...`` to name the values that mean failed."""
+    """Columns of flags or words, as ``A,B``; or ``COLUMN=VALUE,...`` for what means failed."""
     running: str | None = None
     """The same for units that did not fail. It counts only where there is no ``failed``."""
     repaired: str | None = None
     """The same for the rows after which a unit is as new."""
     fails_when: str | None = None
-    running_at_end: bool = False
-    """Whether the lives that reach the table's last time had not failed."""
+    cutoffs: Sequence[float] = ()
+    """Times at which the recording stopped, so that lives that end there had not failed."""
 
     life: str | None = None
-    """A column that numbers each machine's lives."""
+    """A column that names each machine's lives."""
     restarts: str | None = None
     """A counter that starts again with each life. If it is the clock, rows must be in order."""
     stray_rows: int = 0
     """Up to so many rows after a failure are a logger that ran on, and not a new life."""
 
+    kept: Sequence[str] = ()
+    """For the record, the sensors that are to be used as they are."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """For the record, why each other column is not used."""
 
     def __post_init__(self) -> None:
-        as_tuples(self, "unit", "time", "sensors", "summarise")
+        as_tuples(self, "unit", "time", "sensors", "summarise", "cutoffs", "kept")
         require(self.unit and self.time, "roles need a unit column and a time column")
         require_positive("pace", self.pace)
         require_count("stray_rows", self.stray_rows, least=0)
@@ -64,17 +71,16 @@ class Roles:
 
     @property
     def flags(self) -> list[str]:
-        """The columns of flags."""
-        given = (self.failed, self.running, self.repaired)
-        return [flag.partition("=")[0] for flag in given if flag]
+        """Those of ``failed``, ``running`` and ``repaired`` that are given."""
+        return [flag for flag in (self.failed, self.running, self.repaired) if flag]
 
     @property
     def taken(self) -> list[str]:
-        """The columns with any role but that of a sensor."""
-        others = (self.stop, self.rul, self.life, self.restarts)
-        return [*self.unit, *self.time, *filter(None, others), *self.flags]
+        """The columns that are neither sensors nor `flags`."""
+        others = (self.stop, self.rul, self.failed_at, self.life, self.restarts)
+        return [*self.unit, *self.time, *filter(None, others)]
 
     @property
     def tells_endings(self) -> bool:
         """Whether any column says which lives ended in failure."""
-        return bool(self.rul or self.failed or self.running or self.fails_when)
+        return bool(self.rul or self.failed_at or self.failed or self.running or self.fails_when)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,14 @@ _LARGEST = 1e37  # instruments write 9.9e37 for an overload, and float32 ends so
 _GLANCE = 2000  # rows that are enough to see what a column holds
 
 
+def letters(name: object) -> str:
+    """A column's name without case or punctuation: ``Unit ID`` is ``unitid``."""
+    return re.sub(r"[\W_]", "", str(name).casefold()) or str(name)
+
+
 def plain(name: object) -> str:
-    """A column's name without case, punctuation or a bracketed unit: ``Unit ID`` is ``unitid``."""
-    return re.sub(r"[\W_]|\(.*?\)|\[.*?\]", "", str(name).casefold())
+    """`letters`, without what is in brackets: ``Time (h)`` is ``time``."""
+    return letters(re.sub(r"\(.*?\)|\[.*?\]", "", str(name)))
 
 
 def listed(names: Collection[str], most: int = 40) -> str:
@@ -69,26 +75,34 @@ class Sheet:
     name: str
     frame: pd.DataFrame
     decimal: str = "."
-    file_column: str | None = None
-    """The column that was added to say which file or worksheet each row is from."""
+    added: tuple[str, ...] = ()
+    """The columns that were added to name each row's file or worksheet, and then its folder."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Files and worksheets that were not read, and why."""
+    lacking: Mapping[str, str] = field(default_factory=dict)
+    """The columns that some file lacks, each with such a file."""
     cache: dict = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The table's own columns."""
-        return [column for column in self.frame if column != self.file_column]
+        return [column for column in self.frame if column not in self.added]
 
     @property
     def parts(self) -> list[str]:
         """The files and worksheets that were read."""
-        return list(self.text(self.file_column).cells) if self.file_column else []
+        return list(self.text(self.added[0]).cells) if self.added else []
+
+    def without(self, names: Collection[str]) -> "Sheet":
+        """The sheet less some of its own columns."""
+        columns = [column for column in map(self.named, names) if column not in self.added]
+        return replace(self, frame=self.frame.drop(columns=columns)) if columns else self
 
     def place(self, row: int) -> str:
         """Where the row at a position stands."""
-        part = self.text(self.file_column).at(row) if self.file_column else ""
-        return f"row {self.frame.index[row]}" + (f" of {part!r}" if len(self.parts) > 1 else "")
+        if len(self.parts) < 2:
+            return f"row {self.frame.index[row]}"
+        return f"row {self.frame.index[row]} of {self.text(self.added[0]).at(row)!r}"
 
     def error(self, row: int, column: str, problem: str) -> InputError:
         """An error about the cell at position ``row``."""
@@ -113,7 +127,9 @@ class Sheet:
         """The column called ``name``, exactly or else in any case and punctuation."""
         if name in self.frame:
             return name
-        alike = [column for column in self.frame if plain(column) == plain(name)]
+        alike = [
+            column for column in self.frame if letters(name) in (letters(column), plain(column))
+        ]
         return alike[0] if len(alike) == 1 else None
 
     def named(self, name: str) -> str:
@@ -122,9 +138,20 @@ class Sheet:
         require(column, f"{self.name} has no column {name!r}; it has {listed(self.columns)}")
         return str(column)
 
-    def matching(self, pattern: str) -> list[str]:
+    def matching(self, pattern: str, among: Collection[str] | None = None) -> list[str]:
         """The columns whose `plain` names match."""
-        return [column for column in self.columns if re.fullmatch(pattern, plain(column))]
+        columns = self.columns if among is None else among
+        return [column for column in columns if re.fullmatch(pattern, plain(column))]
+
+    def only(self, pattern: str, among: Collection[str], flag: str) -> str | None:
+        """The one column that is `matching`, if any. Between two, the ``flag`` must choose."""
+        found = self.matching(pattern, among)
+        require(
+            len(found) < 2,
+            f"{self.name}: {' or '.join(map(repr, found))} could be the {flag} column; "
+            f"choose with --{flag} COLUMN",
+        )
+        return found[0] if found else None
 
     def text(self, column: str) -> Text:
         """A column as text."""
@@ -136,7 +163,7 @@ class Sheet:
         """The share of a column's filled cells that match, among some from all over the table."""
         values = self.frame[column].dropna()
         text = Text.of(values.iloc[:: len(values) // _GLANCE + 1])
-        filled = ~text.matches(_any_of(MISSING))
+        filled = ~text.matches(any_of(MISSING))
         return float(text.matches(pattern)[filled].sum() / max(filled.sum(), 1))
 
     def is_numeric(self, column: str) -> bool:
@@ -144,7 +171,7 @@ class Sheet:
         kind = self.frame[column].dtype.kind
         if kind in "biufmM":
             return kind != "M"
-        dotted_dates = self.share(column, r"\d+\.\d\d?\.(\d\d?|\d{4})")
+        dotted_dates = self.share(column, r"\d+\.\d\d?\.(\d\d?|\d{4})([. ]\d\d)*")
         return self.share(column, f"{NUMBER}|true|false|-?inf") - dotted_dates > 0.5
 
     def numbers(self, column: str, missing: Collection[str | float] = ()) -> Float[np.ndarray, "_"]:
@@ -174,7 +201,7 @@ class Sheet:
         numbers[is_text] = _spelt_numbers(text.cells, self.decimal)[text.codes]
 
         unread = np.isnan(numbers)
-        unread[is_text] &= ~text.matches(_any_of(missing))
+        unread[is_text] &= ~text.matches(any_of(missing))
         if unread.any():
             cell = str(cells[unread].iloc[0])[:40]
             raise self.error(
@@ -186,7 +213,8 @@ class Sheet:
         return np.append(numbers, np.nan)[codes]
 
 
-def _any_of(cells: Collection[str]) -> str:
+def any_of(cells: Collection[str]) -> str:
+    """A pattern for `Text.matches`."""
     return "|".join(re.escape(cell.lower()).replace("\\ ", " ") for cell in cells)
 
 

@@ -9,11 +9,12 @@ import pandas as pd
 
 from rul_jax.data.fleet import Fleet
 from rul_jax.data.tables.files.parts import sheet_of
-from rul_jax.data.tables.lives import Lives, column_of, split_lives
+from rul_jax.data.tables.lives import Lives, column_of, given_rul, split_lives
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
+from rul_jax.data.tables.stretches import Stretches
 from rul_jax.data.tables.threshold import Rule
-from rul_jax.data.tables.timeline import Timeline, changes, latest, timeline_of, times_of
+from rul_jax.data.tables.timeline import Timeline, timeline_of, times_in
 from rul_jax.errors import require
 
 
@@ -29,6 +30,16 @@ class Reading(NamedTuple):
         """The table's row for each of the fleet's."""
         return self.line.rows[self.lives.steps]
 
+    @property
+    def is_kept(self) -> np.ndarray:
+        """Which steps of the timeline are in the fleet."""
+        return np.bincount(self.lives.steps, minlength=len(self.line.time)) > 0
+
+    @property
+    def stretches(self) -> Stretches:
+        """The fleet's rows, life by life."""
+        return Stretches(self.fleet.age == 0)
+
 
 def from_frame(frame: pd.DataFrame | Sheet, roles: Roles) -> Fleet:
     """The fleet in a frame whose columns you know. Each life becomes one of its units.
@@ -40,6 +51,7 @@ def from_frame(frame: pd.DataFrame | Sheet, roles: Roles) -> Fleet:
     require(isinstance(frame, pd.DataFrame | Sheet), "give a pandas frame; read_table reads files")
     sheet = frame if isinstance(frame, Sheet) else sheet_of(frame)
     require(len(sheet.frame), f"{sheet.name} has no rows of data")
+    require(sheet.frame.columns.is_unique, f"{sheet.name} has two columns of one name")
     for column in (*roles.taken, *roles.sensors):
         require(sheet.named(column) == column, f"{sheet.name} spells {column!r} differently")
     return read_lives(sheet, timeline_of(sheet, roles), roles).fleet
@@ -50,7 +62,7 @@ def read_lives(sheet: Sheet, line: Timeline, roles: Roles) -> Reading:
     lives = split_lives(sheet, line, roles)
     require(len(lives.steps), f"{sheet.name} has no row from before a failure")
     machine, start = line.machine[lives.first], line.time[lives.first]
-    has_several = not changes(machine).all()
+    has_several = not Stretches.of(machine).starts.all()
     names, readings = _readings(sheet, line, lives, roles)
     fleet = Fleet(
         units=_life_names(line.names, machine) if has_several else line.names[machine],
@@ -63,21 +75,23 @@ def read_lives(sheet: Sheet, line: Timeline, roles: Roles) -> Reading:
         censored=~lives.failed,
         machines=line.names[machine] if has_several else None,
     )
-    if roles.rul:
-        fleet = _with_rul(
-            fleet, column_of(sheet, line, roles, roles.rul, "min")[lives.steps], roles
+    rul = given_rul(sheet, line, roles)
+    if rul is not None:
+        fleet = _with_rul(fleet, rul[lives.steps], roles)
+        problem = "RUL is negative throughout; empty the cells of a unit that has not failed"
+        sheet.refuse(
+            line.rows[lives.last[fleet.left < 0]], str(roles.rul or roles.failed_at), problem
         )
-        negative = lives.last[fleet.left < 0]
-        sheet.refuse(line.rows[negative], roles.rul, "RUL is negative; empty the cell or the row")
     elif roles.stop:
-        stop = line.take(times_of(sheet, [roles.stop], roles))
-        sheet.refuse(line.rows[stop < line.time], roles.stop, "the row stops before it starts")
-        fleet = dataclasses.replace(fleet, left=(stop - line.time)[lives.last])
+        lasts = line.take(times_in(sheet, [roles.stop], roles)) - line.time
+        sheet.refuse(line.rows[lasts < 0], roles.stop, "the row stops before it starts")
+        fleet = dataclasses.replace(fleet, left=np.nan_to_num(lasts[lives.last]))
     return Reading(fleet, line, lives)
 
 
 def _life_names(names: np.ndarray, machine: np.ndarray) -> np.ndarray:
-    number = np.arange(len(machine)) - latest(changes(machine)) + 1
+    by_machine = Stretches.of(machine)
+    number = np.arange(len(machine)) - by_machine.first[by_machine.index] + 1
     return np.array([f"{name}, life {n}" for name, n in zip(names[machine], number, strict=True)])
 
 
@@ -86,8 +100,8 @@ def _ages_at_start(line: Timeline, lives: Lives, roles: Roles) -> np.ndarray:
     start = line.time[lives.first]
     if roles.dated:
         return np.full(len(start), np.nan)
-    clock_ran_on = start > np.roll(line.time[lives.last], 1)
-    return np.where(~changes(line.machine[lives.first]) & clock_ran_on, 0, start)
+    end_before = Stretches.of(line.machine[lives.first]).previous(line.time[lives.last], np.inf)
+    return np.where(start > end_before, 0, start)
 
 
 def _readings(
@@ -115,9 +129,10 @@ def _each_reading(
 
 def _with_rul(fleet: Fleet, rul: np.ndarray, roles: Roles) -> Fleet:
     """The user's labels. Whatever is entered for a unit that has not failed is not known."""
-    last_known = latest(~np.isnan(rul))[fleet.last]
+    lives = Stretches(fleet.age == 0)
+    last_known = lives.latest(~np.isnan(rul))[fleet.last]
     left = rul[last_known] - (fleet.age[fleet.last] - fleet.age[last_known])
-    ran_out = (left < 0) & (rul[fleet.first] > 0)  # the failure came between two rows
+    ran_out = (left < 0) & lives.any(rul > 0)[fleet.last]  # the failure came between two rows
     left = np.where(fleet.censored | ran_out, 0, left)
     fleet = dataclasses.replace(fleet, left=left)
     if roles.rul_at_end:

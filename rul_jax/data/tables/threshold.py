@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from rul_jax.data.tables.timeline import Marks, before, changes, ends_of, latest
+from rul_jax.data.tables.stretches import Marks, Runs, Stretches
 from rul_jax.errors import InputError
 
 _COMPARE = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
@@ -41,31 +41,37 @@ class Crossings(NamedTuple):
     """Readings past the threshold that recovered, and so ended no life."""
 
 
-def find_crossings(rule: Rule, values: Float[np.ndarray, " steps"], starts: Marks) -> Crossings:
-    """A crossing is a failure if it lasts, if the records end with it, or if a renewal follows."""
-    read = np.flatnonzero(~np.isnan(values))
+def find_crossings(rule: Rule, values: Float[np.ndarray, " steps"], units: Stretches) -> Crossings:
+    """Where lives end by a rule. A step with no reading is as the step before."""
+    is_read = ~np.isnan(values)
     down, glitches = np.zeros((2, len(values)), bool)
-    if len(read):
-        own_starts = changes(np.cumsum(starts)[read])
-        down[read], glitches[read] = _crossings(rule, values[read], own_starts)
-    return Crossings(down[latest(starts | ~np.isnan(values))], glitches)
+    if is_read.any():
+        down[is_read], glitches[is_read] = _crossings(rule, values[is_read], units.only(is_read))
+    return Crossings(down[units.latest(is_read)], glitches)
 
 
-def _crossings(rule: Rule, values: np.ndarray, starts: Marks) -> Crossings:
+def _crossings(rule: Rule, values: np.ndarray, units: Stretches) -> Crossings:
     crossed = rule.compare(values.astype(np.float32), np.float32(rule.limit))
-    new = np.median(values[starts])
+    new = np.median(values[units.first])
     wear = (values - new) / (rule.limit - new or np.inf)
-    first = np.flatnonzero(crossed & ~before(crossed, starts))
-    last = np.flatnonzero(crossed & (ends_of(starts) | ~np.roll(crossed, -1)))
-
-    # One low reading is no renewal, so one of the next two must bear it out.
-    is_borne_out = np.minimum(np.roll(wear, -1), np.roll(wear, -2)) < _WORN
-    as_new = (wear < _AS_NEW) & (ends_of(starts) | is_borne_out)
-    was_worn = ~starts[first] & (wear[first - 1] > _WORN)
-    lasts = last - first + 1 > np.where(was_worn, 1, _LONGEST_GLITCH)
-    is_failure = lasts | ends_of(starts)[last] | (was_worn & np.roll(as_new, -1)[last])
-
-    failures = np.zeros(len(values), bool)
-    failures[first[is_failure]] = True
-    down = failures[latest(failures | starts | (as_new & ~crossed))]
+    as_new = _is_as_new(wear, units) & ~crossed
+    failures = np.zeros_like(crossed)
+    failures[_failures(units.runs(crossed), wear, as_new, units)] = True
+    down = failures[units.latest(failures | as_new)]
     return Crossings(down, crossed & ~down)
+
+
+def _is_as_new(wear: np.ndarray, units: Stretches) -> Marks:
+    """One low reading is no renewal, so one of the next two must bear it out, if there are any."""
+    following = units.next(wear, 0)
+    return (wear < _AS_NEW) & (
+        np.minimum(following, units.next(units.next(wear, np.inf), np.inf)) < _WORN
+    )
+
+
+def _failures(crossings: Runs, wear: np.ndarray, as_new: Marks, units: Stretches) -> np.ndarray:
+    """The first step of each crossing that lasts, ends the records, or is followed by renewal."""
+    was_worn = units.previous(wear, 0)[crossings.first] > _WORN
+    lasts = crossings.lengths > np.where(was_worn, 1, _LONGEST_GLITCH)
+    is_renewed = was_worn & units.next(as_new)[crossings.last]
+    return crossings.first[lasts | units.ends[crossings.last] | is_renewed]

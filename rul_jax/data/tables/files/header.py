@@ -52,8 +52,13 @@ def find_header(name: str, head: list[list[str]]) -> tuple[int, list[str]]:
     if top == first_data and rows[top].words <= words_below:
         return first_data, _nasa_names(name, usual_numbers, width)
 
-    has_units_row = top + 1 < first_data and not re.search(r"\d\d", "".join(rows[top + 1].cells))
+    has_units_row = top + 1 < first_data and _holds_units(rows[top + 1])
     return top + 1 + has_units_row, _padded(rows[top].cells, width, rows[first_data])
+
+
+def _holds_units(row: _Row) -> bool:
+    """As in "°C" or "m/s2". A first row of data with few readings has a number at least."""
+    return not re.search(r"\d\d", "".join(row.cells)) and row.numbers <= row.words / 3
 
 
 def _nasa_names(name: str, numbers: float, width: int) -> list[str]:

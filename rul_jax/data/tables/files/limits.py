@@ -33,6 +33,8 @@ class Tally:
     """The running size of a table that comes in parts."""
 
     name: str
+    packed: int = 0
+    """The bytes of what the user named, if that is a file."""
     size: int = 0
     rows: int = 0
     files: int = 0
@@ -41,7 +43,7 @@ class Tally:
         """Count a file of so many bytes."""
         self.size += size
         self.files += 1
-        require_expansion(self.name, self.size, self.size)
+        require_expansion(self.name, self.packed or self.size, self.size)
         require(self.files <= MAX_FILES, f"{self.name} is over the limit of {MAX_FILES:,} files")
 
     def add_rows(self, rows: int, columns: int) -> None:

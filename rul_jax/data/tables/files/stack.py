@@ -23,7 +23,7 @@ from rul_jax.data.tables.files.header import NoTable
 from rul_jax.data.tables.files.limits import Tally
 from rul_jax.data.tables.files.parts import Part, find_parts, sheet_of, tidied
 from rul_jax.data.tables.names import is_usual_id
-from rul_jax.data.tables.sheet import Sheet, listed, plain
+from rul_jax.data.tables.sheet import Sheet, letters, listed
 from rul_jax.errors import InputError, require
 
 Table: TypeAlias = str | Path | pd.DataFrame | Sheet
@@ -41,7 +41,7 @@ def read_table(table: Table, ids: tuple[str, ...] = ()) -> Sheet:
     """
 
     def is_id(column: str) -> bool:
-        return is_usual_id(column) or plain(column) in map(plain, ids)
+        return is_usual_id(column) or letters(column) in map(letters, ids)
 
     if isinstance(table, Sheet):
         return table
@@ -97,10 +97,10 @@ def _records_and_others(
 ) -> tuple[dict[str, Sheet], dict[str, str]]:
     """The records are the parts that share most columns with the largest one."""
     largest = max(sheets, key=lambda part: sheets[part].frame.size)
-    usual = set(map(plain, sheets[largest].frame))
+    usual = set(map(letters, sheets[largest].frame))
 
     def is_alike(sheet: Sheet) -> bool:
-        own = set(map(plain, sheet.frame))
+        own = set(map(letters, sheet.frame))
         return len(own & usual) >= 0.6 * len(own | usual)
 
     records = {part: sheet for part, sheet in sheets.items() if is_alike(sheet)}
@@ -130,19 +130,33 @@ def _require_one_purpose(name: str, parts: list[str]) -> None:
 
 def _stacked(name: str, sheets: dict[str, Sheet]) -> Sheet:
     first, *others = sheets.values()
-    frame = first.frame
+    frame, lacking = first.frame, {}
     if others:
-        spelling = {plain(column): column for column in first.frame}
+        spelling = {letters(column): column for column in first.frame}
 
         def respelt(column: str) -> str:
-            return column if column in first.frame else spelling.setdefault(plain(column), column)
+            return column if column in first.frame else spelling.setdefault(letters(column), column)
 
-        frame = pd.concat([sheet.frame.rename(columns=respelt) for sheet in sheets.values()])
-    file_column = "source file" if "file" in map(plain, frame) else "file"
-    rows = [len(sheet.frame) for sheet in sheets.values()]
-    files = pd.Categorical(_short_names(list(sheets)))[np.repeat(range(len(rows)), rows)]
+        frames = {part: sheet.frame.rename(columns=respelt) for part, sheet in sheets.items()}
+        Tally(name).add_rows(sum(map(len, frames.values())), len(spelling))
+        frame = pd.concat(frames.values())
+        lacking = {c: part for part, own in frames.items() for c in frame if c not in own}
+    added = _origins(frame, {part: len(sheet.frame) for part, sheet in sheets.items()})
     decimal = "," if any(sheet.decimal == "," for sheet in sheets.values()) else "."
-    return Sheet(name, frame.assign(**{file_column: files}), decimal, file_column)
+    return Sheet(name, frame.assign(**added), decimal, tuple(added), lacking=lacking)
+
+
+def _origins(frame: pd.DataFrame, rows: dict[str, int]) -> dict[str, pd.Categorical]:
+    """The columns ``file`` and, if there are several, ``folder``."""
+    files = _short_names(list(rows))
+    origins = {"file": files, "folder": [file.rpartition("/")[0] for file in files]}
+    part = np.repeat(range(len(rows)), list(rows.values()))
+    taken = set(map(letters, frame))
+    return {
+        f"source {kind}" if kind in taken else kind: pd.Categorical(names)[part]
+        for kind, names in origins.items()
+        if all(names)
+    }
 
 
 def _short_names(parts: list[str]) -> list[str]:

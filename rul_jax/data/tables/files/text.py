@@ -13,7 +13,7 @@ import pandas as pd
 
 from rul_jax.data.tables.files.header import HEAD, NoTable, find_header
 from rul_jax.data.tables.files.limits import Tally
-from rul_jax.data.tables.sheet import MISSING, Sheet
+from rul_jax.data.tables.sheet import MISSING, NUMBER, Sheet
 from rul_jax.errors import InputError, require
 
 _ENCODINGS = ("utf_8", "utf_16", "cp1252")  # the first that fits is taken
@@ -53,8 +53,10 @@ def read_text(name: str, path: Path, tally: Tally, is_id: Callable[[str], object
             names=range(len(names)),
             dtype=dict.fromkeys(ids, "string[pyarrow]"),
             keep_default_na=False,
-            # A cell that holds its column's name is empty, which drops repeated header lines.
-            na_values={i: ["", n, *([] if i in ids else MISSING)] for i, n in enumerate(names)},
+            na_values={
+                i: [""] if i in ids else _not_numbers(name, i, rows[skip:])
+                for i, name in enumerate(names)
+            },
             skipinitialspace=True,
             skip_blank_lines=False,
         )
@@ -63,14 +65,24 @@ def read_text(name: str, path: Path, tally: Tally, is_id: Callable[[str], object
     return Sheet(name, frame, decimal)
 
 
+def _not_numbers(name: str, column: int, rows: list[list[str]]) -> list[str]:
+    """What counts as empty. Among numbers, a repeated header line must not make a column text."""
+    cells = [row[column].strip() for row in rows if column < len(row)]
+    numbers = [cell for cell in cells if re.fullmatch(NUMBER, cell)]
+    if len(set(numbers)) <= 2:
+        return [""]
+    return [*MISSING] if re.fullmatch(NUMBER, name) else [*MISSING, name]
+
+
 def _survey(path: Path) -> _Survey:
     lines, sample = 0, b""
     with path.open("rb") as file:
         while block := file.read(_BLOCK) + file.readline(_BLOCK):
-            lines += np.count_nonzero(np.frombuffer(block, np.uint8) == 10) or block.count(b"\r")
+            line_feeds = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+            lines += int(line_feeds) or block.count(b"\r")
             if not sample and not block.isascii():
                 sample = block
-    return _Survey(int(lines), sample)
+    return _Survey(lines, sample)
 
 
 def _encoding(name: str, sample: bytes) -> str:

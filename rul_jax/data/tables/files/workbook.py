@@ -55,8 +55,8 @@ def read_worksheet(name: str, book: CalamineWorkbook, title: str, tally: Tally) 
             row[column] = rows[top][column]  # an id may be merged down all of its rows
     skip, names = find_header(name, [[*map(_spelt, row)] for row in rows[:HEAD]])
     body = pd.DataFrame(rows[skip:], columns=range(len(names)), dtype=object)
-    # A cell that holds its column's name is empty, which drops repeated header lines.
-    frame = body.mask((body == "") | (body == names)).infer_objects()
+    body = body[[row != names for row in rows[skip:]]]  # without repeated header lines
+    frame = body.mask(body == "").infer_objects()
     for column in frame.select_dtypes(exclude=["number", "datetime", "timedelta", "bool"]):
         frame[column] = frame[column].map(_spelt, na_action="ignore")
     return Sheet(name, frame.set_axis(names, axis=1).set_axis(frame.index + skip + 1))

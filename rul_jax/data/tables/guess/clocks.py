@@ -12,7 +12,8 @@ from rul_jax.data.tables import dates, names
 from rul_jax.data.tables.flags import quoted
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet, listed, plain
-from rul_jax.data.tables.timeline import changes, ids_of, times_of
+from rul_jax.data.tables.stretches import Stretches
+from rul_jax.data.tables.timeline import clock_of, ids_of
 from rul_jax.errors import InputError, require
 from rul_jax.settings import Columns
 
@@ -107,7 +108,7 @@ def _from_several_columns(sheet: Sheet) -> Iterator[Clock]:
 
 def _holds_times_of_day(sheet: Sheet, column: str) -> bool:
     if dates.holds_durations(sheet, column):
-        return bool(dates.seconds(sheet, [column]).max() <= dates.SECONDS_IN["days"])
+        return bool(np.fmax.reduce(dates.seconds(sheet, [column])) <= dates.SECONDS_IN["days"])
     return plain(column).startswith("hour") and sheet.share(column, r"1?\d|2[0-3]") == 1
 
 
@@ -122,29 +123,40 @@ def with_clock(sheet: Sheet, unit: Sequence[str], clock: Clock, columns: Columns
     """Roles with a unit and a time. Dates count in days if rows are that far apart."""
     roles = Roles(unit=unit, time=clock.columns, stop=clock.stop, summarise=columns.summarise)
     first = clock.columns[0]
-    has_format = columns.date_format and (columns.time or clock.rank == 2)
+    has_format = columns.date_format and (columns.time or sheet.share(first, r"\d{5,}") == 1)
     is_dated = len(clock.columns) > 1 or has_format or not sheet.is_numeric(first)
     if not (is_dated or dates.holds_dates(sheet, first) or dates.holds_durations(sheet, first)):
+        _require_no_digits_of_dates(sheet, first)
         return roles
     roles = dataclasses.replace(roles, dated="days", date_format=columns.date_format)
-    machine, days = ids_of(sheet, unit).codes, times_of(sheet, roles.time, roles)
+    machine, days = ids_of(sheet, unit).codes, clock_of(sheet, roles)
     some = np.flatnonzero(machine <= np.quantile(machine, min(_ROWS_COMPARED / len(machine), 1)))
     order = some[np.lexsort((days[some], machine[some]))]
-    steps = np.diff(days[order])[~changes(machine[order])[1:]]
-    steps = steps[steps > 0]
-    is_daily = not len(steps) or np.median(steps) >= 1
+    is_daily = Stretches.of(machine[order]).usual_step(days[order]) >= 1
     return roles if is_daily else dataclasses.replace(roles, dated="hours")
+
+
+def _require_no_digits_of_dates(sheet: Sheet, column: str) -> None:
+    """As plain numbers, 241231 and 250101 would be 8,870 apart."""
+    is_named = names.fits(f"{names.DATE}|week|month", column)
+    if is_named and sheet.share(column, r"\d{6,8}") > 0.2 and sheet.share(column, r"\d{5,8}") == 1:
+        steps = np.diff(np.unique(sheet.numbers(column)))
+        require(
+            not len(steps) or steps.max() < 40 * np.median(steps),
+            f"{sheet.name}: {column!r} may hold dates, such as {sheet.text(column).at(0)}; "
+            "give their --date-format, such as %y%m%d, or %G%V for weeks",
+        )
 
 
 def rising_clocks(sheet: Sheet, unit: Sequence[str], columns: Columns) -> list[tuple[Clock, Roles]]:
     """The clocks that rise: in the file's order or, if rows are shuffled, with the surest clock."""
     readable = _readable(sheet, unit, columns)
     machine = ids_of(sheet, unit).codes
-    times = [times_of(sheet, roles.time, roles) for _, roles in readable]
+    times = [clock_of(sheet, roles) for _, roles in readable]
 
     def rising_along(order: np.ndarray) -> list[tuple[Clock, Roles]]:
-        same_unit = ~changes(machine[order])[1:]
-        steps = [np.diff(time[order])[same_unit] for time in times]
+        units = Stretches.of(machine[order])
+        steps = [units.change(time[order])[~units.starts] for time in times]
         return [found for found, own in zip(readable, steps, strict=True) if _runs_one_way(own)]
 
     in_file = np.argsort(machine, kind="stable")
@@ -167,7 +179,7 @@ def _readable(sheet: Sheet, unit: Sequence[str], columns: Columns) -> list[tuple
     for clock in clocks_to_try(sheet, columns, unit):
         try:
             roles = with_clock(sheet, unit, clock, columns)
-            times_of(sheet, roles.time, roles)
+            clock_of(sheet, roles)
             found.append((clock, roles))
         except InputError as error:
             flaws.append((clock, error))

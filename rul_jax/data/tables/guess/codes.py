@@ -1,56 +1,70 @@
 """Numbers that loggers write where there is no reading, such as -9999."""
 
+import dataclasses
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
-_NINES = r"-?9{2,}(\.(9+|25))?"
-_OVERFLOWS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1)
-_FAR, _VERY_FAR = 3, 30  # as multiples of the range of all other readings
+from rul_jax.data.tables.roles import Roles
+from rul_jax.data.tables.sheet import Sheet
+
+_CODE = r"-1|-99|-?(\d)\1{2,}(\.(9+|25))?|-?(32767|32768|65535|2147483647|2147483648|4294967295)"
+_FAR, _VERY_FAR = 3, 10  # as multiples of the range of the ordinary readings
 _MOST = 3  # at each end of a column
 
-
-def error_codes(values: Float[np.ndarray, " rows"]) -> list[float]:
-    """The values that stand far outside all others, and that look like a code or keep coming."""
-    codes = []
-    for _ in range(2):  # a code at one end can hide those at the other
-        for sign in (-1, 1):
-            found = _at_the_top(sign * values, sign)
-            values = values[~np.isin(values, found)] if found else values
-            codes += found
-        if not codes:
-            break
-    return sorted(codes)
+Values = Float[np.ndarray, " rows"]
 
 
-def _at_the_top(values: np.ndarray, sign: int) -> list[float]:
-    """Codes among the highest few distinct values."""
+def with_codes(sheet: Sheet, roles: Roles, names: Sequence[str]) -> Roles:
+    """The roles with the error codes that are found in some columns, unless those are kept."""
+    missing = dict(roles.missing)
+    for name in names:
+        column, known = sheet.named(name), tuple(missing.get(name, ()))
+        if name not in roles.kept and (found := error_codes(sheet.numbers(column, known))):
+            missing[name] = (*known, *found)
+    return dataclasses.replace(roles, missing=missing)
+
+
+def error_codes(values: Values) -> list[float]:
+    """The values that stand far outside all others, and that no instrument is likely to read.
+
+    A high value that merely keeps coming may be a sensor at the end of its range, and stays.
+    """
     glance = values[:: len(values) // 2000 + 1]
-    glance = np.unique(glance[~np.isnan(glance)])
-    if len(glance) <= 2 * _MOST:
-        return _among_few(values, glance, sign)
-    floor, usual_top = glance[_MOST], glance[-1 - _MOST]
-    highest, counts = np.unique(values[values >= usual_top], return_counts=True)
-    for i in range(max(len(highest) - _MOST, 1), len(highest)):
-        gap = (highest[i] - highest[i - 1]) / ((highest[i - 1] - floor) or np.inf)
-        crosses_zero = sign < 0 and highest[i - 1] <= 0 < highest[i]
-        is_rare = 1 < counts[i:].sum() < 0.05 * len(values) and (counts[i:] > 1).all()
-        all_look_like_codes = all(_looks_like_a_code(sign * value) for value in highest[i:])
-        if all_look_like_codes and (gap > _FAR or (crosses_zero and highest[i] > 1)):
-            return [float(sign * value) for value in highest[i:]]
-        if is_rare and gap > _VERY_FAR and highest[i:].all():
-            return [float(sign * value) for value in highest[i:]]
-    return []
+    levels = np.unique(glance[~np.isnan(glance)])
+    if len(levels) <= 2 * _MOST:
+        return _among_few(values, levels)
+    low, high = levels[_MOST], levels[-1 - _MOST]
+    below, above = np.unique(values[values <= low]), np.unique(values[values >= high])
+    return sorted([*_beyond(below[::-1], high, values), *_beyond(above, low, values)])
 
 
-def _among_few(values: np.ndarray, levels: np.ndarray, sign: int) -> list[float]:
+def _beyond(outwards: np.ndarray, other_end: float, values: Values) -> Iterator[float]:
+    """The codes among the last few of some distinct values, which lead away from the rest."""
+    for i in range(max(len(outwards) - _MOST, 1), len(outwards)):
+        last_ordinary, outliers = outwards[i - 1], outwards[i:]
+        gap = abs(outliers[0] - last_ordinary) / (abs(last_ordinary - other_end) or np.inf)
+        are_the_only_negatives = outliers[0] < -1 and last_ordinary >= 0
+        if all(map(_looks_like_a_code, outliers)):
+            are_codes = gap > _FAR or are_the_only_negatives
+        else:
+            keep_coming = np.isin(values, outliers).sum() >= 2 * len(outliers)
+            are_codes = are_the_only_negatives and gap > _VERY_FAR and keep_coming
+        if are_codes:
+            yield from map(float, outliers)
+            return
+
+
+def _among_few(values: Values, levels: np.ndarray) -> list[float]:
     """A setting has few levels, so only a code that dwarfs them all counts."""
-    top = np.fmax.reduce(values, initial=-np.inf)
-    others = np.abs(levels[levels < top])
-    is_code = len(others) and top > 10 * max(others.max(), 10) and _looks_like_a_code(sign * top)
-    return [float(sign * top)] if is_code else []
+    ordinary = [abs(level) for level in levels if not _looks_like_a_code(level)]
+    ends = np.fmin.reduce(values), np.fmax.reduce(values)
+    least = _VERY_FAR * max(*ordinary, 10) if ordinary else np.inf
+    return [float(end) for end in ends if abs(end) > least and _looks_like_a_code(end)]
 
 
 def _looks_like_a_code(value: float) -> bool:
-    return value == -1 or abs(value) in _OVERFLOWS or bool(re.fullmatch(_NINES, f"{value:.7g}"))
+    spelt = f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}"
+    return bool(re.fullmatch(_CODE, spelt))

@@ -1,78 +1,106 @@
 """A RUL column must fall with the clock."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
-from rul_jax.data.tables.lives import column_of, rul_resets
+from rul_jax.data.tables.flags import quoted
+from rul_jax.data.tables.lives import column_of, rul_rises
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
-from rul_jax.data.tables.timeline import Marks, Timeline, changes
+from rul_jax.data.tables.stretches import Marks, Stretches
+from rul_jax.data.tables.timeline import Timeline
 from rul_jax.errors import require
 
 _LEAP = 0.25  # of a usual first label
 _ADVICE = "correct it, or --ignore the column to count to each unit's last row"
 
 
-def pace_of(sheet: Sheet, line: Timeline, roles: Roles, *, may_be_level: bool) -> float | None:
-    """How far RUL falls in a unit of time; ``None`` if it is one number for each unit."""
-    column = str(roles.rul)
-    rul = column_of(sheet, line, roles, column, "min")
-    known = ~np.isnan(rul)
-    stretch = np.cumsum(line.starts | rul_resets(rul, line.starts))[known]
-    is_reset = changes(stretch) & ~changes(np.cumsum(line.starts)[known])
-    rul, time, rows = rul[known], line.time[known], line.rows[known]
-    if not known.any():
-        return 1.0
+class Countdown(NamedTuple):
+    """The steps that have a RUL."""
 
-    starts = changes(stretch)
-    drop, elapsed = -np.diff(rul, prepend=0), np.diff(time, prepend=0)
-    leap = _LEAP * np.quantile(np.abs(rul[changes(line.machine[known])]), 0.5)
-    is_slight = is_reset & (-drop < leap) & (np.roll(rul, 1) > 0)
-    sheet.refuse(rows[is_slight], column, f"RUL rises, and too little for a new life; {_ADVICE}")
-    falls = (drop > 0) & ~starts
-    if not falls.any():
-        require(
-            may_be_level or starts.all(),
-            f"{sheet.name}: {column!r} does not fall with the clock; give --rul {column} if it "
-            "is the life left after each unit's last row, or else --ignore it",
-        )
-        return None
+    sheet: Sheet
+    column: str
+    line: Timeline
+    rul: np.ndarray
+    lives: Stretches
 
-    each = _each_life(rul, time, starts, falls)
-    pace = float(f"{each.pace.median():.6g}")
-    is_sudden = ~starts & (drop > leap + 2 * pace * elapsed) & (np.roll(rul, 1) > 0)
-    sheet.refuse(rows[is_sudden], column, f"RUL falls far faster than the clock; {_ADVICE}")
-    _require_steady(sheet, column, each)
-    return 1.0 if abs(pace - 1) < 0.02 else pace
+    @classmethod
+    def of(cls, sheet: Sheet, line: Timeline, roles: Roles) -> "Countdown":
+        """Those of ``roles.rul``."""
+        rul = column_of(sheet, line, roles, str(roles.rul), "min")
+        line, rul = line.only(~np.isnan(rul)), rul[~np.isnan(rul)]
+        lives = line.stretches.split_at(rul_rises(rul, line.stretches))
+        return cls(sheet, str(roles.rul), line, rul, lives)
 
+    @property
+    def falls(self) -> Marks:
+        """Where RUL is lower than at the step before."""
+        return self.lives.change(self.rul) < 0
 
-def _each_life(rul: np.ndarray, time: np.ndarray, starts: Marks, falls: Marks) -> pd.DataFrame:
-    """For each life whose RUL falls: where it starts, and its pace from then to its last fall."""
-    at = np.flatnonzero(falls)
-    life = np.cumsum(starts)[at]
-    first, last = at[changes(life)], at[np.roll(changes(life), -1)]
-    # The first fall may be only the rest of a step, from a cap or by rounding.
-    since = np.where(last > first, first, first - 1)
-    return pd.DataFrame(
-        {
+    @property
+    def is_level(self) -> bool:
+        """Whether RUL is one number for each life."""
+        return not self.falls.any()
+
+    def pace(self) -> float:
+        """How far RUL falls in a unit of time."""
+        pace = 1.0 if self.is_level else float(f"{self._each_life().pace.median():.6g}")
+        return 1.0 if abs(pace - 1) < 0.02 else pace
+
+    def _each_life(self) -> pd.DataFrame:
+        """For each life whose RUL falls: where it starts, and its pace up to its last fall."""
+        falls, rul, time = np.flatnonzero(self.falls), self.rul, self.line.time
+        by_life = Stretches.of(self.lives.index[falls])
+        first, last = falls[by_life.first], falls[by_life.last]
+        # The first fall may be only the rest of a step, from a cap or by rounding.
+        since = np.where(last > first, first, first - 1)
+        facts = {
             "top": rul[first - 1],
             "pace": (rul[since] - rul[last]) / (time[last] - time[since]),
-            "falls": np.unique(life, return_counts=True)[1],
-            "level": ~starts[first - 1],
+            "falls": by_life.lengths,
+            "starts_level": ~self.lives.starts[first - 1],
         }
-    )
+        return pd.DataFrame(facts)
 
+    def require_sound(self) -> None:
+        """Refuse a column that does not count down to failures."""
+        if not len(self.rul):
+            return
+        leap = _LEAP * np.median(np.abs(self.rul[self.line.stretches.first]))
+        change = self.line.stretches.change(self.rul)
+        was_left = self.line.stretches.previous(self.rul, 0) > 0
+        rises_slightly = self.lives.starts & (change < leap) & was_left
+        self._refuse(rises_slightly, "RUL rises, and too little for a new life")
+        if self.is_level:
+            return
+        rounding = np.median(-change[self.falls])
+        explained = 2 * self.pace() * self.lives.change(self.line.time) + rounding
+        self._refuse((-change > leap + explained) & was_left, "RUL falls far faster than the clock")
+        self._require_steady(self._each_life())
 
-def _require_steady(sheet: Sheet, column: str, each: pd.DataFrame) -> None:
-    require(
-        each.falls.median() > 2 or not each.level.any(),
-        f"{sheet.name}: {column!r} does not fall with the clock, but in a step or two; {_ADVICE}",
-    )
-    paces_differ = each.pace.std() > 0.02 * each.pace.median()
-    start_alike = each.top.std() < 0.02 * each.top.median() and each.level.mean() < 0.5
-    require(
-        not (paces_differ and start_alike),
-        f"{sheet.name}: {column!r} falls from about {each.top.median():.3g} in every life, "
-        "so it is a share of life and not a time; --ignore it to predict the time left, or "
-        "train on it with rul_jax.data.from_arrays",
-    )
+    def require_falling(self) -> None:
+        """Refuse one number for each unit, which could as well be its whole life."""
+        require(
+            not self.is_level or self.lives.starts.all(),
+            f"{self.sheet.name}: {self.column!r} does not fall with the clock; give --rul "
+            f"{quoted(self.column)} if it is the life left after each last row, or --ignore it",
+        )
+
+    def _refuse(self, steps: Marks, problem: str) -> None:
+        self.sheet.refuse(self.line.rows[steps], self.column, f"{problem}; {_ADVICE}")
+
+    def _require_steady(self, each: pd.DataFrame) -> None:
+        it = f"{self.sheet.name}: {self.column!r}"
+        require(
+            each.falls.median() > 1 or not each.starts_level.any(),
+            f"{it} does not fall with the clock, but in one step; {_ADVICE}",
+        )
+        paces_differ = each.pace.std() > 0.02 * each.pace.median()
+        start_alike = each.top.std() < 0.02 * each.top.median() and each.starts_level.mean() < 0.5
+        require(
+            not (paces_differ and start_alike),
+            f"{it} falls from about {each.top.median():.3g} in every life, so it is a share of "
+            "life and no time; --ignore it to predict the time left, or use data.from_arrays",
+        )

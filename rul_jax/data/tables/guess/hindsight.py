@@ -6,40 +6,41 @@ import numpy as np
 import pandas as pd
 
 from rul_jax.data.fleet import Fleet
+from rul_jax.data.tables.stretches import Stretches
 
 _ROWS_ORDERED = 20_000
 _FEWEST_UNITS = 3
-_STATISTICS = ("mean", "median", "std", "min", "max", "last")
+_STATISTICS = ("mean", "median", "std", "var", "min", "max", "last")
+
+Statistics = dict[str, np.ndarray]
+"""By the statistic's name, a value for each life; and for each column, until one is chosen."""
 
 
 def find_hindsight(fleet: Fleet) -> dict[str, str]:
     """Such columns, each with what gives it away."""
-    if not fleet.columns:
-        return {}
-    frame = pd.DataFrame(fleet.readings.astype(float), columns=fleet.columns)
     groupings = [fleet.units] if fleet.machines is None else [fleet.units, fleet.machines]
-    by_unit = [_statistics(frame, fleet.per_row(pd.factorize(ids)[0])) for ids in groupings]
-    labels = _Labels(fleet)
+    by_unit, labels = [_statistics(fleet, ids) for ids in groupings], _Labels(fleet)
     found = {}
-    for name, values in frame.items():
-        own = by_unit[0][name]
-        if not values.max() > values.min():
-            continue
-        if not (own["max"] > own["min"]).any():
-            reasons = _of_a_constant(fleet, str(name), by_unit)
+    for i, name in enumerate(fleet.columns):
+        own = [{kind: values[:, i] for kind, values in whole.items()} for whole in by_unit]
+        if (own[0]["max"] > own[0]["min"]).any():
+            reasons = _of_a_reading(fleet, fleet.readings[:, i].astype(float), own, labels)
         else:
-            reasons = _of_a_reading(fleet, values.to_numpy(), [u[name] for u in by_unit], labels)
+            reasons = _of_a_constant(fleet, own[0]["first"], by_unit)
         if reason := next(reasons, None):
-            found[str(name)] = reason
+            found[name] = reason
     return found
 
 
-def _statistics(frame: pd.DataFrame, unit: np.ndarray) -> pd.DataFrame:
-    return (
-        frame.groupby(unit)
-        .agg([*_STATISTICS, "first", "count"])
-        .loc[unit[np.r_[True, np.diff(unit) != 0]]]
-    )
+def _statistics(fleet: Fleet, ids: np.ndarray) -> Statistics:
+    """Of all the rows that share each life's id."""
+    group = pd.factorize(ids)[0]
+    frame, row_group = pd.DataFrame(fleet.readings.astype(float)), fleet.per_row(group)
+    found = {kind: frame.groupby(row_group).agg(kind) for kind in (*_STATISTICS, "first", "count")}
+    for end in ("min", "max"):
+        is_there = frame == found[end].to_numpy()[row_group]
+        found[f"rows at {end}"] = is_there.groupby(row_group).sum()
+    return {kind: values.to_numpy(float)[group] for kind, values in found.items()}
 
 
 class _Labels:
@@ -52,12 +53,8 @@ class _Labels:
         life, length = fleet.life[unit], fleet.lengths[unit]
         rul, rows_left = life - fleet.age[self.rows], fleet.last[unit] - self.rows
         # Life may be counted from the first row, from one step before it, or from the clock's zero.
-        lives = (
-            life,
-            life + life / np.maximum(length - 1, 1),
-            life + np.nan_to_num(fleet.start[unit]),
-        )
-        shares = [rul / np.maximum(total, 1e-30) for total in lives]
+        step, start = life / np.maximum(length - 1, 1), np.nan_to_num(fleet.start[unit])
+        shares = [rul / np.maximum(total, 1e-30) for total in (life, life + step, life + start)]
         labels = [fleet.rul[self.rows], rul, *shares, rows_left, rows_left / length]
         self.orders = [np.argsort(label) for label in labels if len(label) and np.ptp(label) > 0]
 
@@ -76,28 +73,35 @@ def is_sorted(values: np.ndarray) -> bool:
         return False
     ordered = np.sort(values)
     disorder = min(np.abs(values - ordered).mean(), np.abs(values - ordered[::-1]).mean())
-    return bool(disorder <= 2e-3 * values.std())
+    return bool(disorder <= 2e-3 * np.abs(values - ordered[len(values) // 2]).mean())
 
 
 def _of_a_reading(
-    fleet: Fleet, values: np.ndarray, by_unit: list[pd.DataFrame], labels: _Labels
+    fleet: Fleet, values: np.ndarray, by_unit: list[Statistics], labels: _Labels
 ) -> Iterator[str]:
     if labels.are_followed_by(values) or _counts_down(fleet, values):
         yield "as a copy of the label"
     if _is_rul_with_noise(fleet, values):
         yield "as the label with noise"
-    if len(np.unique(values[:5000])) > 20 and any(map(_is_scaled_by_unit, by_unit)):
+    if len(np.unique(values[:5000].round(6))) > 20 and any(map(_is_scaled_by_unit, by_unit)):
         yield "as scaled over each unit's whole life"
 
 
 def _counts_down(fleet: Fleet, values: np.ndarray) -> bool:
-    """Whether the column runs one way to one value at every failure, as on a clock of its own."""
+    """Whether the column runs to one value at every failure, as RUL on a clock of its own does.
+
+    A gauge of wear may do so too, but it starts at the same value in every unit.
+    """
     failed = ~fleet.censored & (fleet.left == 0)
     start, end = values[fleet.first[failed]], values[fleet.last[failed]]
-    if len(end) < _FEWEST_UNITS or not np.ptp(end) < 0.01 * np.median(np.abs(end - start)):
+    if len(end) < _FEWEST_UNITS:
         return False
-    steps = np.diff(values)[(fleet.age[1:] > 0) & fleet.per_row(failed)[1:]]
-    return not ((steps > 0).any() and (steps < 0).any())
+    way = np.median(np.abs(end - start))
+    if not (np.ptp(end) < 0.01 * way and np.std(start) > 0.05 * way):
+        return False
+    steps = Stretches(fleet.age == 0).change(values)[fleet.per_row(failed)]
+    up, down = np.mean(steps > 0), np.mean(steps < 0)
+    return min(up, down) == 0 and max(up, down) > 0.3
 
 
 def _is_rul_with_noise(fleet: Fleet, values: np.ndarray) -> bool:
@@ -108,74 +112,84 @@ def _is_rul_with_noise(fleet: Fleet, values: np.ndarray) -> bool:
     failed = ~fleet.censored
     if failed.sum() < 2 * _FEWEST_UNITS:
         return False
+    unit, rul = fleet.per_row(np.arange(len(failed))), fleet.per_row(fleet.life) - fleet.age
     seen = fleet.per_row(failed) & ~np.isnan(values)
     early = seen & (fleet.age <= np.quantile(fleet.life[failed], 0.1) / 3)
-    rows = pd.DataFrame({"rul": fleet.per_row(fleet.life) - fleet.age, "value": values})
-    unit = fleet.per_row(np.arange(len(failed)))
-    across = rows[early].groupby(unit[early]).mean()
-    if len(across) < 2 * _FEWEST_UNITS or not across.std().all():
+    counts = np.bincount(unit[early])
+    early_rul, early_value = (
+        np.bincount(unit[early], x[early])[counts > 0] / counts[counts > 0] for x in (rul, values)
+    )
+    if len(early_rul) < 2 * _FEWEST_UNITS or _correlation(early_rul, early_value) < 0.93:
         return False
-    if abs(across.rul.corr(across.value)) < 0.93:
-        return False
-    within = rows[seen] - rows[seen].groupby(unit[seen]).transform("mean")
-    slopes = [part.rul.cov(part.value) / part.rul.var() for part in (within, across)]
-    return bool(0.8 < slopes[0] / slopes[1] < 1.25)
+    rows = pd.DataFrame({"rul": rul[seen], "value": values[seen]})
+    within = rows - rows.groupby(unit[seen]).transform("mean")
+    slope_within = within.rul.cov(within.value) / within.rul.var()
+    slope_across = np.cov(early_rul, early_value)[0, 1] / np.var(early_rul, ddof=1)
+    return bool(0.8 < slope_within / slope_across < 1.25)
 
 
-def _is_scaled_by_unit(own: pd.DataFrame) -> bool:
+def _correlation(x: np.ndarray, y: np.ndarray) -> float:
+    return abs(np.corrcoef(x, y)[0, 1]) if np.ptp(x) and np.ptp(y) else 0.0
+
+
+def _is_scaled_by_unit(every: Statistics) -> bool:
     """Whether a statistic of the whole life is the same round number for every unit."""
-    own = own[(own["count"] > 2) & (own["std"] > 0)]
-    if len(own) < _FEWEST_UNITS:
+    varies = (every["count"] > 2) & (every["std"] > 0)
+    own = {kind: values[varies] for kind, values in every.items()}
+    if varies.sum() < _FEWEST_UNITS:
         return False
     chance = own["std"] / np.sqrt(own["count"])
     is_centred = any(
-        ((own[centre] - level).abs() < 0.1 * chance).all()
+        np.all(np.abs(own[centre] - level) < 0.1 * chance)
         for centre in ("mean", "median")
         for level in (0, 1, 100)
     )
-    has_unit_spread = ((own["std"] - 1).abs() < 0.6 / own["count"]).all()
-    # A share of the first reading also starts at 1, and a reading that saturates stays at 100.
-    peaks_later = (own["first"] < own["max"]).mean() > 0.5 and (own["median"] < own["max"]).all()
-    is_stretched = (own["max"] == 1).all() or ((own["max"] == 100) & (own["min"] == 0)).all()
-    spans_one = ((own["max"] == 1) & own["min"].isin([0, -1])).all()
-    return bool(is_centred or has_unit_spread or spans_one or (is_stretched and peaks_later))
+    is_continuous = np.median(own["rows at min"] + own["rows at max"]) <= 4
+    has_unit_spread = np.all(np.abs(own["std"] - 1) < 0.6 / own["count"])
+
+    def is_pinned(end: str, levels: tuple[int, ...]) -> bool:
+        """A share of the first reading starts at 1, and a clipped reading rests at its bound."""
+        is_reached_later = np.mean(own["first"] != own[end]) > 0.5
+        is_met_once = np.median(own[f"rows at {end}"]) <= 2
+        return is_reached_later and is_met_once and any(np.all(own[end] == x) for x in levels)
+
+    spans_one = np.all(own["max"] == 1) and np.isin(own["min"], [0, -1]).all() and is_continuous
+    passes_its_end = np.mean((own["min"] < own["last"]) & (own["last"] < own["max"])) > 0.2
+    ends_round = passes_its_end and any(np.all(own["last"] == level) for level in (0, 1, 100))
+    is_stretched = is_pinned("max", (0, 1, 100)) or is_pinned("min", (0, 1)) or spans_one
+    return bool((is_centred and is_continuous) or has_unit_spread or is_stretched or ends_round)
 
 
-def _of_a_constant(fleet: Fleet, name: str, by_unit: list[pd.DataFrame]) -> Iterator[str]:
+def _of_a_constant(fleet: Fleet, values: np.ndarray, by_unit: list[Statistics]) -> Iterator[str]:
     """A setting has few levels and may well order the lives. Hindsight has a value per unit."""
-    values = by_unit[0][name]["first"].to_numpy()
     failed, followed = ~fleet.censored, fleet.age[fleet.last]
     start = np.nan_to_num(fleet.start)
     for units in (failed, np.ones_like(failed)):
         for total in (fleet.life, followed, fleet.life + start, followed + start, fleet.lengths):
             if _is_a_function_of(values[units], total[units]):
                 yield "as each unit's whole life"
-    if len(np.unique(values)) < max(_FEWEST_UNITS, len(np.unique(by_unit[-1].index)) / 2):
-        return
-    for statistics in by_unit:
-        for other in fleet.columns:
-            if statistic := _matching_statistic(values, statistics[other]):
-                yield f"as the {statistic} of another column over each unit's whole life"
+    machines = len(set(fleet.units if fleet.machines is None else fleet.machines))
+    if len(np.unique(values)) >= max(_FEWEST_UNITS, machines / 2):
+        for statistics in by_unit:
+            for kind in _matching_statistics(values[:, None], statistics):
+                yield f"as the {kind} of another column over each unit's whole life"
 
 
 def _is_a_function_of(values: np.ndarray, total: np.ndarray) -> bool:
     known = ~np.isnan(values)
     values, total = values[known], total[known]
     levels = len(np.unique(values))
-    if levels < _FEWEST_UNITS or np.ptp(total) == 0:
-        return False
-    correlation = abs(np.corrcoef(values, total)[0, 1])
     if levels >= 8:
-        return correlation > 0.99 or is_sorted(values[np.argsort(total)])
-    return correlation > 0.9999
+        return _correlation(values, total) > 0.97 or is_sorted(values[np.argsort(total)])
+    return levels >= _FEWEST_UNITS and _correlation(values, total) > 0.9999
 
 
-def _matching_statistic(values: np.ndarray, other: pd.DataFrame) -> str | None:
+def _matching_statistics(values: np.ndarray, others: Statistics) -> Iterator[str]:
     """A measured load is near its set point, but not as near as to its own mean."""
-    near = 0.1 * other["std"] / np.sqrt(other["count"]) + 1e-6 * np.abs(values)
-    varies = other["std"] > 0
-    for statistic in _STATISTICS if varies.sum() >= _FEWEST_UNITS else ():
-        is_known_at_first = (other[statistic] == other["first"])[varies].all()
-        if ((other[statistic] - values).abs() <= near)[varies].all() and not is_known_at_first:
-            return statistic
-    return None
+    is_flat = ~(others["std"] > 0)
+    near = 0.1 * others["std"] / np.sqrt(others["count"].clip(min=1)) + 1e-6 * np.abs(values)
+    for kind in _STATISTICS:
+        matches = (is_flat | (np.abs(others[kind] - values) <= near)).all(0)
+        is_known_at_first = (is_flat | (others[kind] == others["first"])).all(0)
+        if (matches & ~is_known_at_first & (np.sum(~is_flat, 0) >= _FEWEST_UNITS)).any():
+            yield kind

@@ -1,26 +1,18 @@
 """Which columns tell units apart. With the clock, they must name every row once."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 from rul_jax.data.tables import names
 from rul_jax.data.tables.flags import FAILURE, quoted
 from rul_jax.data.tables.guess.clocks import rising_clocks, split_names
 from rul_jax.data.tables.roles import Roles
-from rul_jax.data.tables.sheet import Sheet, listed, plain
-from rul_jax.data.tables.timeline import (
-    Timeline,
-    are_copies,
-    changes,
-    ends_of,
-    first_repeat,
-    ids_of,
-    latest,
-    sort_rows,
-)
+from rul_jax.data.tables.sheet import Sheet, listed
+from rul_jax.data.tables.stretches import Stretches
+from rul_jax.data.tables.timeline import Timeline, are_copies, first_repeat, ids_of, sort_rows
 from rul_jax.errors import InputError, require
 from rul_jax.settings import Columns
 
@@ -51,10 +43,10 @@ def _units_to_try(sheet: Sheet, columns: Columns) -> list[list[tuple[str, ...]]]
     named += [column for column in maybe if not sheet.is_numeric(column)]
     whole = [column for column in maybe if sheet.share(column, r"\d+") == 1]
     grouping = [column for column in named if 1 < len(sheet.text(column).cells) < len(sheet.frame)]
-    files = [sheet.file_column] if len(sheet.parts) > 1 and not named else []
+    files = sheet.added[:1] if len(sheet.parts) > 1 and not named else ()
     lists: list = [[(c,) for c in found] for found in (grouping or named or whole, files)]
     if not any(lists):
-        lone = ", or --unit file for a single machine" if sheet.file_column else ""
+        lone = ", or --unit file for a single machine" if sheet.added else ""
         raise InputError(
             f"{sheet.name}: no column tells units apart; give --unit COLUMN{lone}; "
             f"it has {listed(sheet.columns)}"
@@ -76,8 +68,8 @@ def _only_one(sheet: Sheet, found: dict[tuple[str, ...], Roles]) -> Roles:
 
 
 def _with_unit(sheet: Sheet, unit: tuple[str, ...], columns: Columns) -> Roles:
-    life = None
-    if len(unit) > 1 and re.fullmatch(names.LIFE_OR_RUN, plain(unit[-1])):
+    life = sheet.named(columns.life) if columns.life else None
+    if len(unit) > 1 and names.fits(names.LIFE_OR_RUN, unit[-1]):
         unit, life = unit[:-1], unit[-1]
     restarts = sheet.named(columns.restarts) if columns.restarts else None
     life = life or _numbered_lives(sheet, unit)
@@ -119,19 +111,21 @@ def _orders_rows(sheet: Sheet, roles: Roles) -> bool:
 
 def _starts_again(sheet: Sheet, roles: Roles, line: Timeline) -> bool:
     """Whether, down the file, a unit's clock runs from about its beginning more than once."""
-    in_file = sort_rows(sheet, dataclasses.replace(roles, restarts=roles.time[0]))
-    if in_file.starts.sum() == line.starts.sum() or in_file.starts.mean() > 0.25:
+    if roles.life:
         return False
-    gaps = np.diff(line.time)[~(line.starts | line.repeats)[1:]]
-    is_regular = np.mean(np.isclose(gaps, np.median(gaps))) > 0.9
-    if is_regular and (not line.repeats.any() or are_copies(sheet, line)):
+    in_file = sort_rows(sheet, dataclasses.replace(roles, restarts=roles.time[0]))
+    units, runs = line.stretches, in_file.stretches
+    if len(runs.first) == len(units.first) or runs.starts.mean() > 0.25:
+        return False
+    gaps = units.change(line.time)
+    is_regular = np.mean(np.isclose(gaps[gaps > 0], units.usual_step(line.time))) > 0.9
+    if is_regular and are_copies(sheet, line):
         return False  # the pieces dovetail, so the file is merely sorted by something else
 
-    begin = line.time[latest(line.starts)]
-    stretch = np.cumsum(line.starts) - 1
-    span = line.time[ends_of(line.starts)][stretch] - begin
-    is_early = in_file.starts & (in_file.time <= begin + 0.1 * span)
-    return bool(np.bincount(stretch[is_early]).max() > 1)
+    begin, end = line.time[units.first], line.time[units.last]
+    unit = units.index[runs.first]
+    is_early = in_file.time[runs.first] <= (begin + 0.1 * (end - begin))[unit]
+    return bool(np.bincount(unit[is_early]).max() > 1)
 
 
 def _mended(sheet: Sheet, roles: Roles, columns: Columns) -> Roles:
@@ -150,11 +144,11 @@ def _mended(sheet: Sheet, roles: Roles, columns: Columns) -> Roles:
     units = " ".join(f"--unit {quoted(column)}" for column in roles.unit)
     ways = [f"--unit {quoted(c)} {units} if it tells units apart" for c in completing[:1]]
     if spans_files:
-        ways = [f"--unit {quoted(str(sheet.file_column))} {units} if each file has its own units"]
+        ways = [f"--unit {quoted(sheet.added[0])} {units} if each file has its own units"]
     elif restarts:
         ways.append(f"--restarts {quoted(clock)} if it starts again with each life")
     else:
-        ways.append("--summarise mean if several rows make up one time")
+        ways.append("--summarise mean if several rows of the same sensors make up one time")
     if not line.repeats.any():
         raise InputError(f"{sheet.name}: {clock!r} starts again within a unit; give {ways[-1]}")
     row, fact = first_repeat(sheet, line)
@@ -163,12 +157,19 @@ def _mended(sheet: Sheet, roles: Roles, columns: Columns) -> Roles:
 
 def _completing_columns(sheet: Sheet, roles: Roles) -> Iterator[str]:
     """The columns of few values with which the unit and the time would name every row once."""
-    others = [c for c in sheet.columns if c not in roles.taken and sheet.frame[c].dtype.kind != "f"]
+    others = [c for c in sheet.columns if c not in roles.taken and not sheet.share(c, r".*\.\d+")]
+    no_ids = "|".join([*names.CALENDAR, names.CLOCK, names.CLOCK_OR_SENSOR, names.RUL])
+    others = [column for column in others if not names.fits(no_ids, column)]
     others.sort(key=lambda column: not names.is_usual_id(column))
     for column in others[:_MOST_TRIED]:
         if not sheet.frame[column].hasnans and len(sheet.text(column).cells) < len(sheet.frame) / 5:
             line = sort_rows(sheet, dataclasses.replace(roles, unit=(column, *roles.unit)))
-            if not line.repeats.any():
+            ends = pd.Series(line.time[line.stretches.last])
+            # A tag, a phase or a shift would cut each unit into pieces that all end with it.
+            machine = ids_of(sheet, roles.unit).codes[line.rows[line.stretches.last]]
+            spread = ends.groupby(machine).agg(np.ptp).median()
+            are_apart = spread > line.stretches.usual_step(line.time) or names.is_usual_id(column)
+            if are_apart and not line.repeats.any():
                 yield column
 
 
@@ -176,8 +177,8 @@ def _spans_files(sheet: Sheet, line: Timeline) -> bool:
     """Whether the rows that share a unit and a time are in different files."""
     if len(sheet.parts) < 2:
         return False
-    file = sheet.text(str(sheet.file_column)).codes[line.rows]
-    return bool((changes(file) & line.repeats).any())
+    file = sheet.text(sheet.added[0]).codes[line.rows]
+    return bool((Stretches.of(file).starts & line.repeats).any())
 
 
 def _may_tell_endings(sheet: Sheet, columns: Columns) -> bool:
