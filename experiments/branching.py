@@ -55,11 +55,12 @@ def frontiers() -> Table:
 
 
 def deep() -> Table:
-    """The same for deep models on FD001, with 9 points, 3 folds and one seed."""
+    """The same for models of windows on FD001, with 9 points and 3 folds."""
     grid = {"early_scale": [8, 13, 22], "late_scale": [7, 10, 19]}
     data = dataclasses.replace(rj.data.load("FD001"), test=None)
-    for model in ("cnn", "lstm"):
-        sweep = functools.partial(rj.run_sweep, data, model=model, grid=grid, folds=3, seeds=1)
+    for model in ("mlp", "cnn", "lstm"):
+        options = {"model": model, "features": "window", "grid": grid, "folds": 3}
+        sweep = functools.partial(rj.run_sweep, data, **options)
         yield {"model": model} | compared(sweep(method="branch"), sweep(method="train"))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow
+import pyarrow.compute
 import pyarrow.csv
 
 import rul_jax as rj
@@ -25,10 +26,15 @@ def points() -> Table:
         yield {"points": side**2, "seconds": took, "peak GB": peak, "report MB": page}
 
 
-def simulated_table(path: Path, rows: int) -> None:
+def simulated_table(path: Path, rows: int, spelling: str | None = None) -> None:
     """A simulated fleet of about so many rows, in 30 columns."""
     frame = rj.data.simulate(rows // 209, 0, sensors=27).train.to_frame().iloc[:, :30]
-    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(frame), path)
+    table = pyarrow.Table.from_pandas(frame)
+    if spelling:
+        seconds = (1.6e9 + 3600 * frame.time + 9973 * frame.unit.astype(int)).astype(int)
+        stamps = pyarrow.array(seconds, pyarrow.timestamp("s"))
+        table = table.set_column(1, "time", pyarrow.compute.strftime(stamps, spelling))
+    pyarrow.csv.write_csv(table, path)
 
 
 def rows() -> Table:
@@ -48,6 +54,19 @@ def rows() -> Table:
             "predict s": ranked[0],
             "its peak GB": ranked[1],
         }
+
+
+def reading() -> Table:
+    """``inspect`` as a whole process, on simulated CSVs of 30 columns with a time in every row."""
+    spellings = {"cycles": None, "ISO timestamps": "%F %T", "day-first timestamps": "%d.%m.%Y %T"}
+    for count in (5_000, 500_000, 5_000_000):
+        row: dict[str, Any] = {"rows": count}
+        for name, spelling in spellings.items():
+            with tempfile.TemporaryDirectory() as scratch:
+                simulated_table(table := Path(scratch) / "fleet.csv", count, spelling)
+                took, peak = whole_process(*RUL_JAX, "inspect", table)
+            row[name] = f"{took:.1f} s, {peak:.2f} GB"
+        yield row
 
 
 def commands() -> Table:
@@ -102,5 +121,5 @@ def objectives() -> Table:
 
 
 if __name__ == "__main__":
-    parts = points, rows, commands, surface, objectives
+    parts = points, rows, reading, commands, surface, objectives
     main(**{part.__name__: part for part in parts})

@@ -48,7 +48,7 @@ def test_bad_flags(tmp_path, refused, flags, complaint):
 def test_run_folder(folder, run, refused):
     record = json.loads((folder / "run.json").read_text())
     from_scratch, branches = 7 + 1 + 1, 7  # the points of train, the distribution and the trunk
-    steps = from_scratch * record["steps"] + branches * rj.methods.Branch().steps
+    steps = from_scratch * record["steps"] + branches * 30
     assert record["member_steps"] == 3 * 2 * steps
     results = pd.read_csv(folder / "results.csv", index_col="row")
     assert_allclose(results.val_score, run.results.val_score)

@@ -161,6 +161,12 @@ REFUSED = [
     (WHOLE.assign(fault=noise(1) > 2), "may mark failures"),
     (WHOLE.assign(failed=WHOLE.left == 0, runtime=SINCE_START), "--keep it"),
     (MACHINES.assign(x=WHOLE.left == 0), "--failed x"),
+    (WHOLE.assign(failed=WHOLE.left == 0, repair=noise(1) > 2), "not as new after 'repair'"),
+    (
+        pd.concat([WHOLE.assign(s0=k, failed=WHOLE.left == 0) for k in (1, 2)]),
+        "each sensor a column",
+    ),
+    (WHOLE.assign(unit=np.where(WHOLE.index < 20, "p", "P") + WHOLE.unit.astype(str)), "one unit"),
     (MACHINES.assign(wear=WHOLE.cycle), "--restarts wear"),
     (MACHINES.assign(part=WHOLE.unit), "--life part"),
     (undated(date=days(WHOLE.cycle + 300).dt.strftime("%y%m%d")), "--date-format"),
@@ -402,7 +408,7 @@ def test_the_time_that_a_unit_was_followed_is_hindsight_too():
 
 
 @pytest.mark.parametrize(
-    "code", [-9999, -999.25, 9999, 65535, -1, 9.9e37, -np.inf, 8888, -127, "#DIV/0!"]
+    "code", [-9999, -999.25, 9999, 65535, -1, 9.9e37, -np.inf, 8888, -127, 6553.5, 1e30, "#DIV/0!"]
 )
 def test_error_codes_are_missing_values(code):
     is_code = WHOLE.index % 700 == 7

@@ -32,9 +32,24 @@ from rul_jax.training import (
 )
 from rul_jax.training.optimizer import one_cycle
 
-_PACE = 0.5  # the branch's learning rate, as a share of the trunk's
 _ALL_ROWS = 2**16  # a fleet of over twice as many is thinned evenly
 _SCRATCH_A_ROW = 1024  # bytes that solving the last layer takes, for an ordinary width
+
+
+class Finish(NamedTuple):
+    """How a branch is finished."""
+
+    steps: int
+    pace: float
+    """Its learning rate, as a share of the trunk's."""
+    ridge: float
+    """That of `solve_last_layer`."""
+
+
+ON_ROWS = Finish(steps=30, pace=0.5, ridge=0.01)
+ON_WINDOWS = Finish(steps=200, pace=0.3, ridge=5.0)
+"""A model of windows leans on its weight decay, which an exact last layer would undo. So it gets
+more and gentler steps, and only the layer's strong directions are solved."""
 
 
 class Trunk(NamedTuple):
@@ -52,8 +67,8 @@ class Branch(Trainer):
     and the objective's constants. The MSE point is finished like any other.
     """
 
-    steps: int = 30
-    """Gradient steps on the point's own loss, for all layers."""
+    steps: int | None = None
+    """Gradient steps on the point's own loss, for all layers: 30, or on windows 200."""
     rows: int = 4096
     """The size of the sample that stands for all training rows when the last layer is solved."""
     failure_weight: float = 2.0
@@ -65,9 +80,17 @@ class Branch(Trainer):
     name = "branch"
 
     def __post_init__(self) -> None:
-        require_count("a branch's steps", self.steps)
+        if self.steps is not None:
+            require_count("a branch's steps", self.steps)
         require_count("a branch's rows", self.rows)
         require_positive("failure_weight", self.failure_weight)
+
+    def finish_for(self, recipe: Recipe, rows: Rows) -> Finish:
+        """The finish that suits a model's inputs. It is no longer than a fifth of the trunk."""
+        sees_windows = recipe.window is not None or rows.features.ndim > 2
+        usual = ON_WINDOWS if sees_windows else ON_ROWS
+        most = max(recipe.steps // 5, ON_ROWS.steps)
+        return usual._replace(steps=self.steps or min(usual.steps, most))
 
     def grow_trunk(
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
@@ -93,9 +116,10 @@ class Branch(Trainer):
 
         Under ``vmap``, ``in_turn`` solves the members' last layers one by one, which suits a CPU.
         """
-        short = self._shortened(recipe)
+        finish = self.finish_for(recipe, rows)
+        short = _shortened(recipe, finish)
         fitted = fit(short, constants, jax.random.fold_in(key, 1), rows, start=trunk.fitted)
-        solve = functools.partial(solve_last_layer, recipe)
+        solve = functools.partial(solve_last_layer, recipe, ridge=finish.ridge)
         if in_turn:
             solve = jax.custom_batching.sequential_vmap(solve)
         curves = zip(trunk.fitted.trace, fitted.trace, strict=True)
@@ -104,15 +128,6 @@ class Branch(Trainer):
             trace=Trace(*(jax.numpy.concatenate(pair) for pair in curves)),
             frozen=fitted.frozen | trunk.fitted.frozen,
         )
-
-    def _shortened(self, recipe: Recipe) -> Recipe:
-        """The recipe of a branch's steps, which rise to half the learning rate and fall again."""
-        short = dataclasses.replace(recipe, steps=self.steps)
-        if getattr(recipe.optimizer, "func", recipe.optimizer) is adamw:
-            return dataclasses.replace(short, pace=optax.constant_schedule(_PACE))
-        # Another's schedule may not fit into so few steps, so it keeps its length, under our cycle.
-        cycle = one_cycle(self.steps, _PACE)
-        return dataclasses.replace(short, pace=cycle, schedule_steps=recipe.steps)
 
     def fit_one(
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
@@ -147,10 +162,21 @@ class Branch(Trainer):
         trunk_steps = trunks.results.fitted.frozen.size * recipe.steps
         trunk_effort = Effort(0, trunk_steps, trunks.run())
         seconds = branches.run()
-        outcome = outcome_of(self.name, sweep, points, branches.results, seconds, steps=self.steps)
-        steps = np.r_[stretch_starts(recipe.steps), recipe.steps + stretch_starts(self.steps)]
+        own = self.finish_for(recipe, sweep.problem.rows(sweep.problem.folds.count - 1)).steps
+        outcome = outcome_of(self.name, sweep, points, branches.results, seconds, steps=own)
+        steps = np.r_[stretch_starts(recipe.steps), recipe.steps + stretch_starts(own)]
         stages = {self.name: outcome.stages[self.name]._replace(steps=steps)}
         return dataclasses.replace(outcome, stages=stages, effort=outcome.effort.plus(trunk_effort))
+
+
+def _shortened(recipe: Recipe, finish: Finish) -> Recipe:
+    """The recipe of a branch's steps, whose learning rate rises to its pace and falls again."""
+    short = dataclasses.replace(recipe, steps=finish.steps)
+    if getattr(recipe.optimizer, "func", recipe.optimizer) is adamw:
+        return dataclasses.replace(short, pace=optax.constant_schedule(finish.pace))
+    # Another's schedule may not fit into so few steps, so it keeps its length, under our cycle.
+    cycle = one_cycle(finish.steps, finish.pace)
+    return dataclasses.replace(short, pace=cycle, schedule_steps=recipe.steps)
 
 
 def _with_loss(recipe: Recipe, loss: Callable) -> Recipe:

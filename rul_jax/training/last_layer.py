@@ -17,7 +17,6 @@ from rul_jax.training.recipe import Constants, Recipe
 from rul_jax.training.rows import Rows
 
 _WIDEST = 64  # more directions than this would fit the sample's noise
-_RIDGE = 1e-2  # as a share of the mean curvature; it holds weak directions where training left them
 _STEP_SIZES = (0, 1 / 16, 1 / 4, 1, 2)
 _MOST_ROUNDS = 12
 _SETTLED = 0.03  # a round that moves predictions by less than this share of an error is the last
@@ -64,9 +63,17 @@ def sample_rows(
 
 
 def solve_last_layer(
-    recipe: Recipe, weights: Weights, constants: Constants, data: Rows, sample: Sample
+    recipe: Recipe,
+    weights: Weights,
+    constants: Constants,
+    data: Rows,
+    sample: Sample,
+    ridge: float = 0.01,
 ) -> Weights:
-    """The weights with the RUL layer moved to the minimum of the loss over the sample."""
+    """The weights with the RUL layer moved to the minimum of the loss over the sample.
+
+    The ``ridge``, a share of the mean curvature, holds weak directions where training left them.
+    """
     features = in_batches(recipe, lambda x: features_of(recipe, weights, x)[0], data, sample.rows).T
     labels = data.labels(sample.rows)
 
@@ -78,7 +85,7 @@ def solve_last_layer(
         outputs = (layer["kernel"] @ features + layer["bias"])[0]
         centre = features.mean(1, keepdims=True)
         directions = _directions(features - centre, layer["kernel"])
-        change = _newton(total_loss, outputs, directions.effects, sample.error)
+        change = _newton(total_loss, outputs, directions.effects, sample.error, ridge)
         kernel_change = change[None, :-1] @ directions.kernels
         bias_change = change[-1] - kernel_change @ centre
     solved = {"kernel": layer["kernel"] + kernel_change, "bias": layer["bias"] + bias_change}
@@ -112,7 +119,9 @@ class _Round(NamedTuple):
     moved: Float[Array, ""]
 
 
-def _newton(total_loss: Callable, outputs: Array, effects: Array, error: Array) -> Array:
+def _newton(
+    total_loss: Callable, outputs: Array, effects: Array, error: Array, share: float
+) -> Array:
     """The ``change`` that minimises ``total_loss(outputs + change @ effects)``, with a ridge."""
     chex.assert_shape(effects, (None, len(outputs)))
     slopes = jax.grad(total_loss)
@@ -122,7 +131,7 @@ def _newton(total_loss: Callable, outputs: Array, effects: Array, error: Array) 
         # Curvature over the width of an error, and not at a point, also sees a loss's kinks.
         rise = slopes(now.outputs + error / 2) - slopes(now.outputs - error / 2)
         hessian = (effects * jnp.maximum(rise / error, 0)) @ effects.T
-        ridge = _RIDGE * jnp.diag(hessian).mean() * is_kernel
+        ridge = share * jnp.diag(hessian).mean() * is_kernel
         gradient = effects @ slopes(now.outputs) + ridge * now.change
         step = -_solve(hessian + jnp.diag(ridge), gradient)
         moves = step @ effects

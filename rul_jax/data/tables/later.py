@@ -1,6 +1,5 @@
 """Tables that come after the training records, and must be read in the same way."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -152,8 +151,7 @@ def _with_own_endings(sheet: Sheet, line: Timeline, roles: Roles, columns: Colum
     said = {kind: getattr(columns, kind) for kind in kinds if getattr(columns, kind)}
     roles = dataclasses.replace(roles, **said, rul_at_end=True)
     roles = dataclasses.replace(roles, kept=(*roles.kept, *map(sheet.named, roles.sensors)))
-    with contextlib.suppress(InputError):  # a column that cannot be read as flags has no role here
-        roles = find_flags(sheet, line, roles, Columns())
+    roles = find_flags(sheet, line, roles, Columns())
     if roles.rul:
         Countdown.of(sheet, line, roles).require_sound()
     if roles.tells_endings:

@@ -55,7 +55,8 @@ class Text(NamedTuple):
         cells = pd.Index(distinct, dtype="string[pyarrow]")
         if (codes < 0).any():
             cells = cells.append(pd.Index([""], dtype=cells.dtype))
-        cells = cells.str.replace("\u00a0", " ").str.replace("\u202f", " ")
+        if cells.str.contains(r"[^\x00-\x7f]").any():
+            cells = cells.str.normalize("NFKC")  # such as a no-break space, or full-width digits
         merged, clean = pd.factorize(cells.str.replace("\0", "").str.strip())
         return cls(clean, merged[codes])
 

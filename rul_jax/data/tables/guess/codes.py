@@ -10,7 +10,10 @@ from jaxtyping import Float
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
 
-_CODE = r"-1|-99|-?(\d)\1{2,}(\.(9+|25))?|-?(32767|32768|65535|2147483647|2147483648|4294967295)"
+_CODE = (
+    r"-1|-99|255|-?(\d)\1{2,}(\.(9+|25))?|-?10{9,}"
+    r"|-?(3276\.?[678]|6553\.?5|214748364[78]|4294967295)"  # the ends of 16 and 32 bits
+)
 _FAR, _VERY_FAR = 3, 10  # as multiples of the range of the ordinary readings
 _MOST = 3  # at each end of a column
 
@@ -67,4 +70,4 @@ def _among_few(values: Values, levels: np.ndarray) -> list[float]:
 
 def _looks_like_a_code(value: float) -> bool:
     spelt = f"{value:.0f}" if value % 1 == 0 else f"{value:.7g}"
-    return bool(re.fullmatch(_CODE, spelt))
+    return abs(value) > 1e20 or bool(re.fullmatch(_CODE, spelt))

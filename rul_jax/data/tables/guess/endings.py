@@ -9,8 +9,8 @@ from rul_jax.data.tables.flags import quoted
 from rul_jax.data.tables.guess.codes import with_codes
 from rul_jax.data.tables.guess.countdown import Countdown
 from rul_jax.data.tables.guess.cutoffs import cutoffs_of
-from rul_jax.data.tables.guess.glance import Glance, counts_up_again
-from rul_jax.data.tables.guess.marks import find_flags, free_columns
+from rul_jax.data.tables.guess.glance import counts_up_again
+from rul_jax.data.tables.guess.marks import find_flags, free_columns, glance_at
 from rul_jax.data.tables.lives import column_of, split_lives
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
@@ -85,7 +85,7 @@ def _are_renewals(sheet: Sheet, line: Timeline, roles: Roles, falls: Marks, colu
     first = split_lives(sheet, line, roles).first
     if np.isin(np.flatnonzero(falls), [first - 1, first, first + 1]).mean() >= 0.5:
         return True
-    glance = Glance.of(sheet, line, free_columns(sheet, roles))
+    glance = glance_at(sheet, line, roles)
     return glance.shows_renewal(falls, line.stretches, column)
 
 

@@ -22,7 +22,7 @@ from rul_jax.data.tables.flags import (
 )
 from rul_jax.data.tables.guess.cutoffs import signs_of_a_cutoff, signs_of_one_machine
 from rul_jax.data.tables.guess.glance import Glance, counts_up_again
-from rul_jax.data.tables.guess.marks import free_columns, has_failure_words
+from rul_jax.data.tables.guess.marks import free_columns, glance_at, has_failure_words
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet, listed
 from rul_jax.data.tables.stretches import Stretches
@@ -38,7 +38,7 @@ _MOST_LEVELS = 20
 def require_nothing_unread(sheet: Sheet, reading: Reading, roles: Roles, columns: Columns) -> None:
     """Raise the first piece of evidence against the roles."""
     table, free = _Table(sheet, reading, roles), free_columns(sheet, roles)
-    evidence = [table.slips_of_the_clock(), table.files_without_flags()]
+    evidence = [table.slips_of_the_clock(), table.ids_spelt_twice(), table.files_without_flags()]
     evidence += map(table.unread_renewals, free)
     if not roles.tells_endings:
         evidence += map(table.unread_countdown, free)
@@ -73,7 +73,7 @@ class _Table:
     @cached_property
     def glance(self) -> Glance:
         line = self.reading.line.only(self.reading.is_kept)
-        return Glance.of(self.sheet, line, free_columns(self.sheet, self.roles))
+        return glance_at(self.sheet, line, self.roles)
 
     @cached_property
     def first_lives(self) -> Stretches:
@@ -95,6 +95,18 @@ class _Table:
                 "20 usual lives; correct one of them"
             )
 
+    def ids_spelt_twice(self) -> Iterator[str]:
+        """One unit under two spellings would be two short lives."""
+        line = self.reading.line
+        begin, end = (
+            pd.Series(line.time[at]) for at in (line.stretches.first, line.stretches.last)
+        )
+        ids = pd.Series(line.names[line.machine[line.stretches.first]])
+        alike = ids.str.casefold()
+        follows_on = begin.groupby(alike).max() > end.groupby(alike).min()
+        for name in follows_on.index[follows_on & (ids.groupby(alike).nunique() > 1)]:
+            yield f"{listed(ids[alike == name].unique())} may be one unit; spell it one way"
+
     def files_without_flags(self) -> Iterator[str]:
         flags = [c for flag in self.roles.flags for c in Flag.parse(self.sheet, flag).columns]
         for column in filter(None, (*flags, self.roles.rul, self.roles.failed_at)):
@@ -105,7 +117,7 @@ class _Table:
     def unread_endings(self, column: str) -> Iterator[str]:
         """A column that may tell the units that failed from the others."""
         is_label = names.is_label(column) or names.fits(names.FAILED_OR_ALARM, column)
-        if not (is_label or self._has_few_levels(column)):
+        if not (is_label or self._has_few_levels(column)) or self.sheet.frame[column].isna().all():
             return
         text = self.sheet.text(column)
         codes, words = text.codes[self.rows], as_words(text.cells)

@@ -15,6 +15,9 @@ _SPAN = 3  # steps whose mean stands for one moment
 _CLEAR = 4  # standard errors
 _FEWEST = 3
 
+FEWEST_RENEWALS = 6
+"""With fewer, readings that show no renewal say little against one."""
+
 
 @dataclass(frozen=True, eq=False)
 class Glance:

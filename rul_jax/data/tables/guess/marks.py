@@ -14,7 +14,8 @@ from rul_jax.data.tables.flags import (
     quoted,
     states_of,
 )
-from rul_jax.data.tables.guess.glance import Glance
+from rul_jax.data.tables.guess.glance import FEWEST_RENEWALS, Glance
+from rul_jax.data.tables.lives import split_lives
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
 from rul_jax.data.tables.stretches import Marks
@@ -38,6 +39,12 @@ def free_columns(sheet: Sheet, roles: Roles) -> list[str]:
     return [column for column in sheet.columns if column not in settled]
 
 
+def glance_at(sheet: Sheet, line: Timeline, roles: Roles) -> Glance:
+    """A `Glance` at the columns that may be sensors."""
+    taken = taken_columns(sheet, roles)
+    return Glance.of(sheet, line, [column for column in sheet.columns if column not in taken])
+
+
 def find_flags(sheet: Sheet, line: Timeline, roles: Roles, columns: Columns) -> Roles:
     """The roles with the flags that were given, and with those that names and words propose."""
     given = {kind: getattr(columns, kind) for kind in ("failed", "running", "repaired")}
@@ -50,6 +57,7 @@ def find_flags(sheet: Sheet, line: Timeline, roles: Roles, columns: Columns) -> 
     if not roles.repaired and (repaired := sheet.only(names.REPAIRED, flags, "repaired")):
         if not roles.tells_endings:
             _require_final(sheet, line, repaired)
+        _require_renewal(sheet, line, roles, repaired)
         roles = dataclasses.replace(roles, repaired=repaired)
     return roles
 
@@ -94,7 +102,7 @@ def _ends_lives(sheet: Sheet, line: Timeline, roles: Roles, column: str) -> bool
     goes_on = stretches.last[stretches.index[last]] - last > _STRAY
     if not len(last) or goes_on.mean() < 0.1 or names.fits(names.STATUS, column):
         return bool(len(last))
-    glance = Glance.of(sheet, line, free_columns(sheet, roles))
+    glance = glance_at(sheet, line, roles)
     return glance.shows_renewal(stretches.previous(marked) & ~marked, stretches, column)
 
 
@@ -134,6 +142,21 @@ def _require_no_return(sheet: Sheet, line: Timeline, column: str) -> None:
         "if every stop is a failure, or --keep the column as a sensor"
     )
     sheet.refuse(line.rows[returns], column, problem)
+
+
+def _require_renewal(sheet: Sheet, line: Timeline, roles: Roles, column: str) -> None:
+    """A repair in the middle of a life may be a small one, which leaves the wear as it was."""
+    marked = _says(sheet, line, column, State.RENEWED)
+    starts = line.stretches.previous(marked) & ~marked
+    known = split_lives(sheet, line, roles).first
+    is_new = ~np.isin(np.flatnonzero(starts), [known - 1, known, known + 1])
+    glance = glance_at(sheet, line, roles)
+    lives = line.stretches.split_at(np.isin(np.arange(len(starts)), known))
+    require(
+        is_new.sum() < FEWEST_RENEWALS or glance.shows_renewal(starts, lives, column),
+        f"{sheet.name}: the readings are not as new after {column!r}; give --repaired "
+        f"{quoted(column)} if a new life begins there all the same, or --keep it as a sensor",
+    )
 
 
 def _require_final(sheet: Sheet, line: Timeline, column: str) -> None:

@@ -138,6 +138,11 @@ def _mended(sheet: Sheet, roles: Roles, columns: Columns) -> Roles:
 
     clock, restarts = roles.time[0], _starts_again(sheet, roles, line)
     spans_files = _spans_files(sheet, line)
+    require(
+        not restarts or spans_files or not _runs_end_together(sheet, roles),
+        f"{sheet.name}: each unit has the same times several times over, as when every sensor has "
+        "rows of its own; give each sensor a column, with one row for each unit and time",
+    )
     if restarts and not spans_files and _may_tell_endings(sheet, columns):
         return dataclasses.replace(roles, restarts=clock)
 
@@ -153,6 +158,14 @@ def _mended(sheet: Sheet, roles: Roles, columns: Columns) -> Roles:
         raise InputError(f"{sheet.name}: {clock!r} starts again within a unit; give {ways[-1]}")
     row, fact = first_repeat(sheet, line)
     raise sheet.error(row, clock, f"{fact}; keep one of the rows, or give {', or '.join(ways)}")
+
+
+def _runs_end_together(sheet: Sheet, roles: Roles) -> bool:
+    """Lives differ in length, where the sensors of one life do not."""
+    line = sort_rows(sheet, dataclasses.replace(roles, restarts=roles.time[0]))
+    last = line.stretches.last
+    ends = pd.Series(line.time[last]).groupby(line.machine[last])
+    return bool((ends.nunique() == 1).all())
 
 
 def _completing_columns(sheet: Sheet, roles: Roles) -> Iterator[str]:
