@@ -16,9 +16,11 @@ if TYPE_CHECKING:
         metrics,
         models,
         scoring,
+        survival,
         sweep,
         training,
     )
+    from rul_jax.analysis.decisions import Costs
     from rul_jax.api import run_sweep, sensitivity
     from rul_jax.data.tables import inspect
     from rul_jax.errors import InputError
@@ -30,7 +32,8 @@ if TYPE_CHECKING:
     from rul_jax.settings import Columns, Protocol, Settings
     from rul_jax.study.decoding import decode
     from rul_jax.study.external import score
-    from rul_jax.study.forecast import Costs, decide, predict
+    from rul_jax.study.forecast import predict
+    from rul_jax.study.policy import decide
 
 _MODULES = (
     "analysis",
@@ -41,6 +44,7 @@ _MODULES = (
     "metrics",
     "models",
     "scoring",
+    "survival",
     "sweep",
     "training",
 )
@@ -54,7 +58,9 @@ _EXPORTS = {
     "study.decoding": ("decode",),
     "run.design": ("design_sweep",),
     "run.folder": ("load_run", "save_run"),
-    "study.forecast": ("Costs", "decide", "predict"),
+    "study.forecast": ("predict",),
+    "study.policy": ("decide",),
+    "analysis.decisions": ("Costs",),
     "study.external": ("score",),
     "run.run": ("Run",),
 }

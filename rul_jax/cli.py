@@ -91,7 +91,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("folder", metavar="DIR")
     add("table", metavar="TABLE", help="each unit's whole history so far")
     add("--out", required=True, metavar="FILE", help="CSV to write")
-    add("--pick", help="score (default), another of the run's picks, or a row of results.csv")
+    add("--pick", help="one of the run's picks or baselines, or a row (default: the best)")
     add("--level", type=float, metavar="N", help="coverage of the lower bound (default: 0.9)")
     add("--failure-cost", type=float, metavar="N", help="with the next flag, choose a policy")
     add("--replacement-cost", type=float, metavar="N", help="cost of a planned replacement")

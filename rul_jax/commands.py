@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import pandas as pd
 
 import rul_jax as rj
 from rul_jax import config
 from rul_jax.data.tables.files import write_csv
+from rul_jax.data.tables.sheet import listed
 from rul_jax.errors import InputError, require
 from rul_jax.report.summary import answer
 from rul_jax.report.tables import number, to_text
 from rul_jax.run.own import OWN
-from rul_jax.run.run import FEW_FAILURES, Run
+from rul_jax.run.run import Run
 from rul_jax.study.external import Scores
-from rul_jax.study.forecast import Decision
+from rul_jax.study.policy import Decision
 from rul_jax.sweep import join_cluster
 
 _HEADINGS = {
@@ -115,20 +117,28 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_csv(fleet, Path(out))
 
-    row = decision.row if decision else run.row(options.get("pick"))
+    if decision:
+        _print_policy(decision, fleet)
+    row = (
+        decision.row
+        if decision
+        else run.row(options["pick"])
+        if "pick" in options
+        else run.recommended
+    )
     print(
         f"Ranked by {run.describe(row)}, in {run.data.time_unit}. "
         f"A prediction of {run.ceiling(row):.4g} means at least that. Most urgent:\n"
     )
     print(to_text(fleet.head(10).drop(columns="out_of_range")), end="\n\n")
-    failures, level = len(run.units.validation), options.get("level", 0.9)
+    level = options.get("level", 0.9)
     if unusual := fleet.out_of_range.sum():
         print(f"Units unlike any in training, so unreliable and with no bound: {unusual}.")
-    if failures / (failures + 1) < level:
-        print(f"Every lower bound is 0: {failures} held-out failures are too few for {level:g}.")
-    if decision:
-        _print_policy(run, decision)
-    print(f"All units ({len(fleet):,}): {out}")
+    if not fleet.lower_bound.any() and run.failures / (run.failures + 1) < level:
+        print(
+            f"Every lower bound is 0: {run.failures} held-out failures are too few for {level:g}."
+        )
+    print(f"All units in service ({len(fleet):,}): {out}")
 
 
 def _decision(run: Run, flags: dict[str, Any]) -> Decision | None:
@@ -142,14 +152,16 @@ def _decision(run: Run, flags: dict[str, Any]) -> Decision | None:
     return rj.decide(run, rj.Costs(failure, replacement, lead_time or 0))
 
 
-def _print_policy(run: Run, decision: Decision) -> None:
-    failures = len(run.units.validation)
-    heading = f"On the {failures} validation units that failed"
-    if failures < FEW_FAILURES:
-        heading += ", too few to conclude much"
-    if run.data.units > failures:
-        heading += f"; the {run.data.units - failures} that did not fail are left out"
-    print(f"{heading}:", to_text(decision.comparison), sep="\n", end="\n\n")
+def _print_policy(decision: Decision, fleet: pd.DataFrame) -> None:
+    if "replace" not in fleet:
+        print(decision.advice, end="\n\n")
+        return
+    due = fleet.unit[fleet["replace"]].tolist()
+    these = "this unit" if len(due) == 1 else f"these {len(due):,} units"
+    print(
+        f"Order replacements for {these} now: {listed(due, 20)}." if due else "Order nothing now."
+    )
+    print(decision.advice, to_text(decision.comparison), sep="\n\n", end="\n\n")
 
 
 def report(folders: list[str], suffix: str = "svg", out: str | None = None) -> None:

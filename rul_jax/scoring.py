@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from rul_jax import analysis, metrics
 from rul_jax._arrays import exact
 from rul_jax.data.fleet import REFERENCE_CAP
+from rul_jax.data.weights import draw_evenly
 from rul_jax.errors import require, require_known
 
 METRICS = ("rmse", "score", "mae", "bias", "late")
@@ -86,6 +87,20 @@ class Truth(NamedTuple):
 
     validation: Float[np.ndarray, "units cuts"]
     test: Float[np.ndarray, " cases"]
+    weights: Float[np.ndarray, "units cuts"] | None = None
+    """Of the validation cuts, with a mean of 1. A running unit's label is only a lower bound."""
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether some validation labels are not known, so that uncapped figures cannot be."""
+        return self.weights is not None and not self.weights.all()
+
+    def evenly(self, values: Shaped[np.ndarray, "*rest units cuts"]) -> np.ndarray:
+        """The values at validation cuts that are drawn by weight, so that each counts the same."""
+        flat = values.reshape(*values.shape[:-2], self.validation.size)
+        if self.weights is None:
+            return flat
+        return flat[..., draw_evenly(self.weights.ravel(), self.weights.size)]
 
 
 class Predictions(NamedTuple):
@@ -101,7 +116,7 @@ class Predictions(NamedTuple):
 
 
 class UnitFigures(NamedTuple):
-    """Means over each unit's cuts."""
+    """Means over each unit's cuts, of their figures times their weights."""
 
     mse: Float[np.ndarray, "rows seeds units"]
     score: Float[np.ndarray, "rows seeds units"]
@@ -116,26 +131,28 @@ class UnitFigures(NamedTuple):
 
 
 @jax.jit
-def _by_unit(predictions: Array, targets: Array, scales: dict[str, float]) -> UnitFigures:
-    def one_unit(p: Array, t: Array) -> tuple[Array, ...]:
-        score = metrics.mean_nasa_score(p, t, **scales)
-        others = (metric(p, t) for metric in (metrics.mae, metrics.bias, metrics.late_share))
-        return metrics.rmse(p, t) ** 2, score, *others
+def _by_unit(predictions: Array, targets: Array, weights: Array, scales: dict) -> UnitFigures:
+    def one_row(row: Array) -> list[Array]:
+        p, t = jax.numpy.broadcast_arrays(row.astype(float), targets)
+        d = p - t
+        terms = d**2, metrics.nasa_terms(p, t, **scales), abs(d), d, d > 0
+        return [jax.numpy.where(weights > 0, weights * term, 0).mean(-1) for term in terms]
 
-    one_row = jax.vmap(jax.vmap(one_unit), (0, None))
-    return UnitFigures(*jax.lax.map(lambda p: one_row(p.astype(float), targets), predictions))
+    return UnitFigures(*jax.lax.map(one_row, predictions))
 
 
 def unit_figures(
     predictions: Float[np.ndarray, "rows seeds units cuts"],
     targets: Float[np.ndarray, "units cuts"],
+    weights: Float[np.ndarray, "units cuts"] | None = None,
     **scales: float,
 ) -> UnitFigures:
     """The mean squared error, the mean score and so on, of each unit."""
     rows = max(_BLOCK // max(predictions[0].size, 1), 1)
+    weights = np.ones(targets.shape) if weights is None else weights
     with exact():
         blocks = [
-            jax.device_get(_by_unit(predictions[start : start + rows], targets, scales))
+            jax.device_get(_by_unit(predictions[start : start + rows], targets, weights, scales))
             for start in range(0, len(predictions), rows)
         ]
     return UnitFigures(*map(np.concatenate, zip(*blocks, strict=True)))
@@ -151,7 +168,7 @@ def evaluate(predictions: Predictions, truth: Truth, scoring: Scoring) -> pd.Dat
         members = members.mean((1, 2), keepdims=True)
     rows, folds, seeds, cases = members.shape
     tested = figures_on_test(members.reshape(rows, folds * seeds, cases), truth.test, scoring)
-    validated = _validation_figures(predictions.validation, truth.validation, scoring)
+    validated = _validation_figures(predictions.validation, truth, scoring)
     columns = {f"val_{name}": values for name, values in validated.items()}
     columns |= {f"test_{name}": values.mean(1) for name, values in tested.items()}
     return pd.DataFrame(columns)
@@ -170,7 +187,9 @@ def figures_on_test(
         return _no_figures(scoring, predictions.shape[:2])
 
     def standard(targets: np.ndarray) -> dict[str, np.ndarray]:
-        found = unit_figures(predictions[:, :, None], targets[None], **scoring.scales).pooled(2)
+        found = unit_figures(predictions[:, :, None], targets[None], None, **scoring.scales).pooled(
+            2
+        )
         return found | {"score": found["score"] * len(targets)}
 
     targets = scoring.targets(rul)
@@ -182,20 +201,25 @@ def figures_on_test(
 
 
 def _validation_figures(
-    predictions: np.ndarray, rul: np.ndarray, scoring: Scoring
+    predictions: np.ndarray, truth: Truth, scoring: Scoring
 ) -> dict[str, Float[np.ndarray, " rows"]]:
+    rul = truth.validation
     if not rul.size:
         return _no_figures(scoring, predictions.shape[:1])
 
     def standard(targets: np.ndarray) -> dict[str, np.ndarray]:
-        return unit_figures(predictions, targets, **scoring.scales).pooled((1, 2))
+        return unit_figures(predictions, targets, truth.weights, **scoring.scales).pooled((1, 2))
 
     targets = scoring.targets(rul)
     own = {
-        name: np.array([_own(name, metric, row, targets) for row in predictions])
+        name: np.array(
+            [_own(name, metric, *map(truth.evenly, (row, targets))) for row in predictions]
+        )
         for name, metric in scoring.metrics.items()
     }
-    return _together(standard(targets), standard(rul), own)
+    capped = standard(targets)
+    unknown = dict.fromkeys(METRICS, np.full(len(predictions), np.nan))
+    return _together(capped, unknown if truth.is_censored else standard(rul), own)
 
 
 def _together(capped: dict, uncapped: dict, own: dict) -> dict[str, np.ndarray]:

@@ -14,6 +14,8 @@ from rul_jax.errors import require, require_known
 
 SCALERS = ("conditions", "zscore", "minmax", "none")
 SENSOR_SETS = ("varying", "standard", "all")
+VALIDATIONS = ("auto", "end", "service")
+CLOCKS = ("age", "calendar")
 SUMMARIES = ("mean", "median", "min", "max", "std", "first", "last")
 HEALTH_LOSSES = {"cross_entropy": 0.0, "focal": 2.0}
 """Each is the focal loss, with this ``gamma``."""
@@ -92,6 +94,12 @@ class Protocol:
     clip_predictions: bool = _option(True, "keep predictions between 0 and the cap")
     ensemble: bool = _option(True, "test the mean of all folds and seeds, not single models")
 
+    validation: str = _option(
+        "auto",
+        "score failed units near their end, or all units as met in service (auto: tables)",
+        choices=VALIDATIONS,
+    )
+
     # What the fields of `Settings` with these names default to.
     features: str | None = None
     method: str = "branch"
@@ -102,6 +110,7 @@ class Protocol:
         if len(self.sensors) == 1 and self.sensors[0] in SENSOR_SETS:
             object.__setattr__(self, "sensors", self.sensors[0])
         require_known("scaler", self.scaler, SCALERS)
+        require_known("validation", self.validation, VALIDATIONS)
         require_positive("clip_gradients", self.clip_gradients)
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
@@ -143,7 +152,8 @@ class Settings:
     model: Any = _option("mlp", "mlp, cnn, lstm, gru, attention, or MODULE:NAME", metavar="NAME")
     features: Any = _option(
         None,
-        "history, window, none, or MODULE:FUNCTION (default: history; window for sequence models)",
+        "history, trees, auto, window, none, or MODULE:FUNCTION (default: history; auto for "
+        "tables; window for sequence models)",
         metavar="NAME",
     )
     hidden: Sequence[int] | None = _option(None, "layer widths, such as 64,32", type=_widths)
@@ -172,7 +182,7 @@ class Settings:
     seeds: int = _option(3, "members per grid point and fold", type=int)
     seed: int = _option(0, "seed of the split, the weights and the batches", type=int)
     epochs: float | None = _option(
-        None, "passes over the training rows (default: 50, within 300 to 3000 steps)", type=float
+        None, "passes over the training rows (default: 50, within set steps)", type=float
     )
     batch: int = _option(256, "rows in a batch", type=int)
     cap: float | None = _option(
@@ -243,6 +253,9 @@ class Columns:
     date_format: str | None = _option(
         None, "spelling of the timestamps, such as %%d/%%m/%%Y", metavar="FORMAT"
     )
+    clock: str | None = _option(
+        None, "whether a time in plain numbers is a unit's age or a calendar", choices=CLOCKS
+    )
     stop: str | None = _option(
         None, "where rows are intervals that start at --time, their end", metavar="COLUMN"
     )
@@ -280,6 +293,7 @@ class Columns:
         as_tuples(self, "unit", "time", "summarise", "ignore", "keep", "missing")
         for name in ("unit", "time", "ignore", "keep"):
             object.__setattr__(self, name, tuple(map(str, getattr(self, name))))
+        require_known("clock", self.clock or "age", CLOCKS)
         for statistic in self.summarise:
             require_known("summary", statistic, SUMMARIES)
         require(

@@ -9,7 +9,8 @@ from pytest import approx
 
 import rul_jax as rj
 from rul_jax import analysis, losses
-from rul_jax.analysis import decisions, uncertainty
+from rul_jax.analysis import uncertainty
+from rul_jax.survival import Lives
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -125,11 +126,11 @@ def test_lower_bounds_cover_fresh_units_and_need_enough_units():
 
 def test_policy_worked_example():
     rul = np.tile([30.0, 20, 10, 0], (3, 1))
-    left = decisions.life_left_at_alarm(rul + np.array([[0], [0], [15]]), rul, np.array([10, 25]))
-    assert left.tolist() == [[10, 10, -np.inf], [20, 20, 10]]
-    # Judged on the first two units alone, the low threshold looks best, so the third one fails.
-    policy = analysis.cheapest_policy(left, np.full(3, 100.0), 10, 1)
-    assert policy == (1, approx(12 / 260), 1, 20)
+    alarms = analysis.age_at_alarm(rul + np.array([[0], [0], [15]]), 100 - rul, np.array([10, 25]))
+    assert alarms.tolist() == [[90, 90, np.inf], [80, 80, 90]]
+    lives = Lives(np.zeros(3), np.full(3, 100.0), np.ones(3, bool), np.ones(3))
+    found = analysis.outlook(lives, alarms[0], 200, rj.Costs(10, 1), unseen=0)
+    assert found == approx((12 / 280, 1 / 3, 10, 0))
 
 
 def test_sensitivity_of_a_run(run):

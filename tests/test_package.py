@@ -13,7 +13,17 @@ import rul_jax as rj
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(rj.__file__).parent
 LAYERS = [
-    *("_version", "errors", "settings", "_arrays", "constants", "losses", "metrics", "analysis"),
+    *(
+        "_version",
+        "errors",
+        "settings",
+        "survival",
+        "_arrays",
+        "constants",
+        "losses",
+        "metrics",
+        "analysis",
+    ),
     *("data", "features", "scoring", "models", "training", "sweep", "methods", "run", "study"),
     *("report", "api", "config", "compilations", "commands", "cli", "__main__", "__init__"),
 ]

@@ -1,6 +1,7 @@
 """Frontiers, uncertainty, sensitivity and decisions: arrays in, arrays out."""
 
-from rul_jax.analysis.decisions import cheapest_policy, lower_bound, safety_margins
+from rul_jax.analysis.bounds import lower_bound, safety_margins
+from rul_jax.analysis.decisions import Outlook, age_at_alarm, outlook, outlook_intervals
 from rul_jax.analysis.decoding import decode, loss_table, normal_bins
 from rul_jax.analysis.frontier import attainment, hypervolume, knee, non_dominated
 from rul_jax.analysis.sensitivity import elasticities, score_surface, sobol_indices, winners
@@ -8,8 +9,9 @@ from rul_jax.analysis.uncertainty import Interval, mean_intervals, paired_gain, 
 
 __all__ = [
     "Interval",
+    "Outlook",
+    "age_at_alarm",
     "attainment",
-    "cheapest_policy",
     "decode",
     "elasticities",
     "hypervolume",
@@ -19,6 +21,8 @@ __all__ = [
     "mean_intervals",
     "non_dominated",
     "normal_bins",
+    "outlook",
+    "outlook_intervals",
     "paired_gain",
     "safety_margins",
     "score_surface",

@@ -1,74 +1,101 @@
-"""From predictions to lower bounds and to a replacement policy."""
+"""What a replacement policy costs, judged on lives that may be censored or first seen late."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from rul_jax.analysis.uncertainty import LEVEL, Interval
+from rul_jax.survival import Lives, kaplan_meier
+
 Trajectories = Float[np.ndarray, "units cuts"]
+Ages = Float[np.ndarray, " units"]
 
-# Errors shrink near failure and vanish at the cap, so each band of prediction has its own margin.
-_BANDS = np.array([0.1, 0.2, 0.4, 0.6, 0.8, 0.99])
-
-
-def safety_margins(
-    predictions: Trajectories, targets: Trajectories, cap: float, level: float
-) -> Float[np.ndarray, " bands"]:
-    """Conformal margins: prediction less margin is at most the true RUL with chance ``level``.
-
-    Units, not rows, are exchangeable. So each unit in a band has equal weight, and one more unit's
-    weight stands at infinity for the unit to come. Too few units give an infinite margin.
-    """
-    band, margins = np.digitize(predictions / cap, _BANDS), []
-    for inside in band == np.arange(len(_BANDS) + 1)[:, None, None]:
-        rows = inside.sum(1, keepdims=True)
-        weights = (inside / np.maximum(rows, 1))[inside] / (np.count_nonzero(rows) + 1)
-        order = np.argsort(late := (predictions - targets)[inside])
-        reached = np.searchsorted(np.cumsum(weights[order]), level - 1e-9)
-        margins.append(late[order[reached]] if reached < len(order) else np.inf)
-    return np.maximum(margins, 0)
+_NEAR_MISS = 0.2  # of the spread in the life that is left at a replacement
+_UNSEEN_MISSES = 0.25
+_RESAMPLES = 400
 
 
-def lower_bound(predictions: np.ndarray, margins: np.ndarray, cap: float) -> np.ndarray:
-    """Apply `safety_margins`."""
-    return np.maximum(predictions - margins[np.digitize(predictions / cap, _BANDS)], 0)
+class Costs(NamedTuple):
+    """What maintenance costs, and how long a planned replacement takes to arrange."""
+
+    failure: float
+    replacement: float
+    lead_time: float = 0.0
 
 
-class Policy(NamedTuple):
-    """The cheapest of some options, and how choosing in that way fares on unseen units."""
+class Outlook(NamedTuple):
+    """How a policy fares in the long run."""
 
-    option: int
     cost_rate: float
-    missed: int
-    """Units that failed before they were replaced."""
+    missed: float
+    """The share of units that fail before they are replaced."""
     wasted: float
-    """Mean life thrown away at a planned replacement."""
+    """Mean life thrown away at a planned replacement, up to the age that records reach."""
+    by_limit: float
+    """The share of units that are replaced only for reaching the age limit."""
 
 
-def life_left_at_alarm(
-    predictions: Trajectories, rul: Trajectories, thresholds: Float[np.ndarray, " thresholds"]
+def age_at_alarm(
+    predictions: Trajectories, ages: Trajectories, thresholds: Float[np.ndarray, " thresholds"]
 ) -> Float[np.ndarray, "thresholds units"]:
-    """The true RUL when the prediction first falls to each threshold; -inf if it never does."""
-    return np.array([np.max(rul, 1, where=predictions <= t, initial=-np.inf) for t in thresholds])
+    """Each unit's age when its prediction first falls to each threshold; infinite if never."""
+    return np.array([np.min(ages, 1, where=predictions <= t, initial=np.inf) for t in thresholds])
 
 
-def cheapest_policy(
-    left: Float[np.ndarray, "options units"],
-    life: Float[np.ndarray, " units"],
-    failure_cost: float,
-    replacement_cost: float,
-) -> Policy:
-    """Choose by long-run cost per unit of time, given the life ``left`` at each replacement.
+def outlook(
+    lives: Lives, planned: Ages, limit: float, costs: Costs, *, unseen: float = _UNSEEN_MISSES
+) -> Outlook:
+    """Replace each unit at its ``planned`` age, or at the ``limit``, unless it fails first.
 
-    A negative ``left`` is a failure. The figures judge each unit under the option chosen on the
-    other units, since the best option in hindsight always just clears the worst of them.
+    Failure and replacement are competing ends of a life, whose shares are Aalen and Johansen's.
+    A few dozen failures seldom show a miss that a good policy makes once in fifty. So a near miss
+    counts in part, and so many ``unseen`` misses are added to the failures that were foreseen.
     """
-    failed = left < 0
-    cost, service = np.where(failed, failure_cost, replacement_cost), life - np.maximum(left, 0)
-    with np.errstate(divide="ignore"):
-        option = np.argmin(cost.sum(1) / service.sum(1))
-        others = (cost.sum(1)[:, None] - cost) / (service.sum(1)[:, None] - service)
-    met = others.argmin(0), np.arange(len(life))
-    wasted = left[met][~failed[met]]
-    rate = cost[met].sum() / service[met].sum()
-    return Policy(int(option), rate, int(failed[met].sum()), wasted.mean() if wasted.size else 0.0)
+    entered = lives.entry < limit
+    watched, replaced_at = lives.take(entered), np.minimum(planned[entered], limit)
+    has_ended = watched.failed | (replaced_at <= watched.exit)
+    ends = watched._replace(exit=np.minimum(replaced_at, watched.exit), failed=has_ended)
+    curve = kaplan_meier(ends)
+    step = np.searchsorted(curve.ages, ends.exit[has_ended])
+    weight = ends.weight[has_ended]
+    share = -np.diff(curve.share, prepend=1)[step] * weight / np.bincount(step, weight)[step]
+
+    by_alarm = replaced_at < limit
+    missed = share @ _misses(watched, replaced_at, by_alarm)[has_ended]
+    foreseen = share @ by_alarm[has_ended]
+    missed = min(missed + foreseen * unseen / (np.sum(watched.failed) + 1), 1)
+    service = float(curve.area(np.array(limit)))
+    lost = float(kaplan_meier(lives).area(lives.exit.max())) - service
+    return Outlook(
+        cost_rate=(missed * costs.failure + (1 - missed) * costs.replacement) / service,
+        missed=missed,
+        wasted=max(lost, 0) / max(1 - missed, 1e-9),
+        by_limit=1 - share @ (ends.exit < limit)[has_ended],
+    )
+
+
+def _misses(lives: Lives, replaced_at: Ages, by_alarm: np.ndarray) -> np.ndarray:
+    """1 for a unit that fails first, and 0 for one that is replaced well ahead."""
+    slack = np.where(lives.failed, lives.exit - replaced_at, np.inf)
+    foreseen = slack[lives.failed & by_alarm]
+    spread = np.ptp(np.quantile(foreseen, [0.16, 0.84])) / 2 if len(foreseen) else 0
+    if not spread > 0:
+        return (slack < 0) * 1.0
+    return np.where(by_alarm, 0.5 - 0.5 * np.tanh(slack / (2 * _NEAR_MISS * spread)), slack < 0)
+
+
+def outlook_intervals(
+    lives: Lives, planned: Ages, limit: float, costs: Costs
+) -> tuple[Interval, Interval]:
+    """The cost rate and the share that fail, from a Bayesian bootstrap over units."""
+    rng = np.random.default_rng(0)
+
+    def resampled() -> Outlook:
+        reweighted = lives._replace(weight=lives.weight * rng.exponential(size=len(planned)))
+        return outlook(reweighted, planned, limit, costs, unseen=rng.gamma(_UNSEEN_MISSES))
+
+    samples = np.array([resampled()[:2] for _ in range(_RESAMPLES)])
+    low, high = np.quantile(samples, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    cost, missed = map(Interval, outlook(lives, planned, limit, costs), low, high)
+    return cost, missed

@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int, Shaped
 
+from rul_jax.survival import Lives
+
 REFERENCE_CAP = 125.0
 """C-MAPSS's cap, in cycles. Every default that is a time scales with ``cap / REFERENCE_CAP``."""
 
@@ -103,6 +105,22 @@ class Fleet(ByUnit):
         return self.per_row(self.life) - self.age if self.labels is None else self.labels
 
     @property
+    def true_age(self) -> Float[np.ndarray, " rows"]:
+        """The clock, if it tells a unit's age; or else the time since the unit's first row."""
+        return self.per_row(np.nan_to_num(self.start)) + self.age
+
+    @property
+    def lives(self) -> Lives:
+        """The true ages between which each unit is known."""
+        entry = np.nan_to_num(self.start)
+        return Lives(entry, entry + self.life, ~self.censored, np.ones(len(entry)))
+
+    @property
+    def starts_vary(self) -> bool:
+        """Whether some units' records begin well into their lives."""
+        return bool(np.ptp(self.lives.entry) > np.median(self.life) / 4)
+
+    @property
     def scored(self) -> Int[np.ndarray, " cases"]:
         """The rows at which these units are scored as test units: each one's last."""
         return self.last
@@ -134,10 +152,13 @@ class Fleet(ByUnit):
 
         It is a round number of sampling steps, so that it stays put as a fleet's records grow.
         """
-        lives = self.life[~self.censored]
+        lives = (self.lives.exit if self.starts_vary else self.life)[~self.censored]
         steps = np.diff(self.age)
         step = np.median(steps[steps > 0])
-        rows = max(0.83 * np.quantile(lives, 0.05), 0.5 * np.median(lives)) / step
+        cap = max(0.83 * np.quantile(lives, 0.05), 0.5 * np.median(lives))
+        if self.censored.any():  # a running unit's label is known only a cap before its last row
+            cap = min(cap, np.quantile(self.life[self.life > 0], 0.75) / 2)
+        rows = cap / step
         decade, place = divmod(round(10 * np.log10(rows)), 10)
         return float(step * _ROUND_NUMBERS[place] * 10.0**decade)
 
@@ -145,7 +166,7 @@ class Fleet(ByUnit):
         """The fleet as a table that `rul_jax.run_sweep` and `rul_jax.predict` can read."""
         ids = {
             "unit": self.per_row(self.units),
-            "time": self.per_row(np.nan_to_num(self.start)) + self.age,
+            "time": self.true_age,
         }
         if self.machines is not None:
             ids |= {"unit": self.per_row(self.machines), "life": ids["unit"]}
@@ -172,6 +193,16 @@ class Samples(ByUnit):
     def life(self) -> Float[np.ndarray, " units"]:
         """Each unit's highest label."""
         return np.maximum.reduceat(self.rul, self.first)
+
+    @property
+    def true_age(self) -> Float[np.ndarray, " rows"]:
+        """How far each label is below its unit's highest."""
+        return self.per_row(self.life) - self.rul
+
+    @property
+    def lives(self) -> Lives:
+        """As if each unit had been new at its highest label."""
+        return Lives(0 * self.life, self.life, ~self.censored, np.ones(len(self.units)))
 
     @property
     def scored(self) -> Int[np.ndarray, " cases"]:
@@ -208,6 +239,10 @@ class Dataset(Generic[Records]):
     """What the user should know about how the data was read."""
     origin: dict[str, Any] = field(default_factory=dict)
     """For ``run.json``: file hashes, and what it takes to read the data again."""
+    in_service: bool = False
+    """Whether these are a user's own units, and not a benchmark with a protocol of its own."""
+    threshold: tuple[str, float, bool] | None = None
+    """Where a reading ends lives: its column, its limit, and whether it rises to that."""
 
     def default_cap(self) -> float:
         """The customary cap, or else one that suits the lifetimes."""

@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from rul_jax.data.fleet import REFERENCE_CAP, Fleet, Samples
+from rul_jax.data.weights import moment_weights
 from rul_jax.errors import require
 
 HORIZON = 1.5
-"""Validation covers the last ``HORIZON * cap`` of each life."""
+"""Unless it is as in service, validation covers the last ``HORIZON * cap`` of each life."""
 
 _MOST_CUTS = 64
 _CUTS_IN_ALL = 2**17  # a large fleet gets fewer cuts a unit
+_CUTS_IN_SERVICE = 2**15
+_MOST_RUNNING = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +27,13 @@ class Folds:
     of_unit: Int[np.ndarray, " units"]
     """The fold that holds each unit out; -1 if none does."""
     validated: Int[np.ndarray, " validated"]
-    """The validation units, which are those that failed and are held out."""
+    """The validation units. Those that did not fail are among them only in service."""
     cuts: Int[np.ndarray, "validated cuts"]
     """The rows at which each validation unit is treated as cut off, and scored."""
+    weights: Float[np.ndarray, "validated cuts"] | None = None
+    """In service, each cut's weight, with a mean of 1. It is 0 where the label is not known."""
+    stands_for: Float[np.ndarray, " validated"] | float = 1.0
+    """Of very many running units only some are validated, and each stands for several."""
 
     @property
     def held_out(self) -> Int[np.ndarray, " validated"]:
@@ -39,30 +46,54 @@ class Folds:
 
 
 def split_units(
-    records: Fleet | Samples, count: int = 5, *, seed: int = 0, cap: float = REFERENCE_CAP
+    records: Fleet | Samples,
+    count: int = 5,
+    *,
+    seed: int = 0,
+    cap: float = REFERENCE_CAP,
+    in_service: bool = False,
 ) -> Folds:
     """Deal the machines that failed out evenly at random, and then the others.
 
-    A ``count`` of 0 holds nothing out, so that every model trains on all units.
+    A ``count`` of 0 holds nothing out, so that every model trains on all units. ``in_service``
+    cuts all units all through their records, where otherwise failed ones are cut near their end.
     """
     if count == 0:
         return Folds(1, np.full(len(records.units), -1), np.zeros(0, int), np.zeros((0, 1), int))
-    failed, machine = np.flatnonzero(~records.censored), _machine_of(records)
+    failed, machine = np.flatnonzero(~records.censored), machine_of(records)
     most = most_folds(records)
     require(2 <= count <= most, f"cannot make {count} folds of {most} failed units")
     never_failed = np.bincount(machine, ~records.censored) == 0
     luck = np.random.default_rng(seed).random(len(never_failed))
     place_in_deck = np.argsort(np.lexsort((luck, never_failed)))
-    cuts = _cuts_in_time(records, cap) if isinstance(records, Fleet) else _cuts_as_given(records)
-    return Folds(count, place_in_deck[machine] % count, failed, cuts)
+    of_unit = place_in_deck[machine] % count
+    if isinstance(records, Samples):
+        return Folds(count, of_unit, failed, _cuts_as_given(records))
+    if in_service:
+        return Folds(count, of_unit, *_as_in_service(records, cap, seed))
+    since = np.clip(records.life - HORIZON * cap, 0, records.age[records.last])
+    return Folds(count, of_unit, failed, _cuts_in_time(records, failed, since, _CUTS_IN_ALL))
+
+
+def _as_in_service(fleet: Fleet, cap: float, seed: int) -> tuple[np.ndarray, ...]:
+    """The last four fields of `Folds`."""
+    failed, running = np.flatnonzero(~fleet.censored), np.flatnonzero(fleet.censored)
+    some = np.random.default_rng(seed).permutation(running)[: max(len(failed), _MOST_RUNNING)]
+    units = np.sort(np.r_[failed, some])
+    stands_for = np.where(fleet.censored[units], len(running) / max(len(some), 1), 1)
+    cuts = _cuts_in_time(fleet, units, np.zeros(len(fleet.units)), _CUTS_IN_SERVICE)
+    weights = (
+        moment_weights(fleet, cap)[cuts] * (fleet.age[fleet.last[units]] * stands_for)[:, None]
+    )
+    return units, cuts, weights / weights.mean(), stands_for
 
 
 def most_folds(records: Fleet | Samples) -> int:
     """Each fold needs a failure of its own."""
-    return len(np.unique(_machine_of(records)[~records.censored]))
+    return len(np.unique(machine_of(records)[~records.censored]))
 
 
-def _machine_of(records: Fleet | Samples) -> Int[np.ndarray, " units"]:
+def machine_of(records: Fleet | Samples) -> Int[np.ndarray, " units"]:
     """A machine's lives stay together, unless it is the only one that has failed."""
     machines = records.machines
     if machines is None or len(set(machines[~records.censored])) < 2:
@@ -74,23 +105,23 @@ def _midpoints(count: int) -> np.ndarray:
     return (np.arange(count) + 0.5) / count
 
 
-def _cuts_in_time(fleet: Fleet, cap: float) -> Int[np.ndarray, "failed cuts"]:
-    """For each failed unit, rows evenly spaced in time.
+def _cuts_in_time(
+    fleet: Fleet, units: np.ndarray, start: np.ndarray, in_all: int
+) -> Int[np.ndarray, "units cuts"]:
+    """For some units, rows evenly spaced in time from an age on.
 
     A test unit stops part-way and is scored once. Giving every unit the same number of cuts
     estimates that figure, where scoring every row would favour long lives and their easy start.
     """
-    failed = np.flatnonzero(~fleet.censored)
-    count = np.clip(_CUTS_IN_ALL // len(failed), 4, _MOST_CUTS)
+    count = np.clip(in_all // len(units), 4, _MOST_CUTS)
     end = fleet.age[fleet.last]
-    start = np.clip(fleet.life - HORIZON * cap, 0, end)
-    ages = start[failed, None] + (end - start)[failed, None] * _midpoints(count)
+    ages = start[units, None] + (end - start)[units, None] * _midpoints(count)
 
     # Lay the units end to end on one clock, so that one interpolation finds every nearest row.
     gap = end.mean()
     offset = np.cumsum(end + gap) - end
     clock = fleet.per_row(offset) + fleet.age
-    rows = np.interp(offset[failed, None] + ages, clock, np.arange(len(clock)))
+    rows = np.interp(offset[units, None] + ages, clock, np.arange(len(clock)))
     return np.rint(rows).astype(int)
 
 

@@ -56,7 +56,9 @@ def doubts(
         start = _first_channels(scaler, fleet, sensors)
         starts_worn = ((start < envelope.start[0]) | (start > envelope.start[1])).any(1)
         starts_late = fleet.start > envelope.latest_start + time_scale / 10
-        found["early history missing"] = starts_late | starts_worn
+        is_new = fleet.start <= envelope.latest_start if envelope.latest_start < np.inf else False
+        found["early history missing"] = starts_late | (starts_worn & np.logical_not(is_new))
+        found["first readings unlike those of any new unit in training"] = starts_worn & is_new
     reasons = np.array(list(found))
     return ["; ".join(reasons[applies]) for applies in np.transpose(list(found.values()))]
 

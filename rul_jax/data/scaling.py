@@ -1,8 +1,8 @@
 """Choose sensors and scale them, with figures that come from training units alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,8 @@ class Scaler(NamedTuple):
     """Mean and standard deviation."""
     output: Float[np.ndarray, "2 features"]
     """The same for the features of a user's function; otherwise empty."""
+    learned: Mapping[str, Any] = {}
+    """Whatever more a feature set learns, as arrays that have one shape in all folds."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Scaling:
             age=np.array([fleet.age[rows].mean(), fleet.age[rows].std() or 1]),
             output=np.zeros((2, 0)),
         )
+
+    def named_columns(self, fleet: Fleet) -> Int[np.ndarray, " columns"]:
+        """The columns that ``sensors`` allows, whether they vary or not."""
+        everything = np.ones(len(fleet.columns), bool)
+        return np.array(self._kept_columns(replace(fleet, settings=()), everything))
 
     def _kept_columns(self, fleet: Fleet, varies: np.ndarray) -> list[int]:
         names: Sequence[str]
@@ -161,11 +168,11 @@ def _nearest_condition(scaler: Scaler, readings: np.ndarray) -> Int[np.ndarray, 
 def channels(scaler: Scaler, fleet: Fleet) -> Float[np.ndarray, "rows channels"]:
     """Every row's readings: scaled, with gaps filled from the past, and projected."""
     sensors = standardise(scaler, fleet.readings)
-    _fill_forward(sensors, fleet.per_row(fleet.first))
+    fill_forward(sensors, fleet.per_row(fleet.first))
     return sensors @ scaler.projection.astype(np.float32)
 
 
-def _fill_forward(sensors: np.ndarray, first: Int[np.ndarray, " rows"]) -> None:
+def fill_forward(sensors: np.ndarray, first: Int[np.ndarray, " rows"]) -> None:
     """Fill gaps from the unit's past, and with 0 before its first reading.
 
     This comes after scaling, because the earlier row may be under another condition.

@@ -59,7 +59,7 @@ def _ready_made(data: Data) -> Dataset:
     if isinstance(data, Dataset):
         return data
     if isinstance(data, Fleet):
-        return Dataset("the fleet", data, time_unit="time units")
+        return Dataset("the fleet", data, time_unit="time units", in_service=True)
     if isinstance(data, str):
         return load_cmapss(data)
     raise InputError(

@@ -37,6 +37,16 @@ class FeatureSet:
         """Features for every row."""
         return channels(scaler, fleet)
 
+    def apply_in_training(
+        self, scaler: Scaler, fleet: Fleet, train: Fleet, units: Units
+    ) -> Features:
+        """`apply`, to a fleet that starts with ``train``, whose ``units`` the scaler has seen."""
+        return self.apply(scaler, fleet)
+
+    def decay(self, scaler: Scaler) -> float:
+        """A factor on the weight decay of the members that train on these features."""
+        return 1.0
+
 
 class Readings(FeatureSet):
     """No features: a row's own scaled readings."""

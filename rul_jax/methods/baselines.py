@@ -1,11 +1,13 @@
-"""Run the chosen methods beside the two baselines: the MSE model, and its shifts."""
+"""Run the chosen methods beside the baselines: the MSE model, its shifts, and the rules."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
+from rul_jax.data import Fleet
 from rul_jax.methods.base import Method, Outcome, Trainer, combine
+from rul_jax.methods.rules import rules_for
 from rul_jax.methods.shift import Shift, best_mse, mse_points
 from rul_jax.sweep import Sweep
 
@@ -34,6 +36,9 @@ def with_baselines(
         outcomes.append(shift.of(sweep, trained.take([mse_row])))
     done = [*trainers[:1], *shifts]
     outcomes += [method(sweep, points) for method in methods if method not in done]
+    data = sweep.problem.data
+    if can_choose_a_shift and isinstance(data.train, Fleet):
+        outcomes += [rule(sweep) for rule in rules_for(data.threshold)]
     together = combine(outcomes, sweep.scoring)
     together.rows["candidate"] = together.rows.method.isin([method.name for method in methods])
     return Compared(together, mse_row)

@@ -119,12 +119,13 @@ class Branch(Trainer):
         finish = self.finish_for(recipe, rows)
         short = _shortened(recipe, finish)
         fitted = fit(short, constants, jax.random.fold_in(key, 1), rows, start=trunk.fitted)
-        solve = functools.partial(solve_last_layer, recipe, ridge=finish.ridge)
+        solve = functools.partial(solve_last_layer, recipe)
+        ridge = jax.numpy.where(rows.decay > 1, ON_WINDOWS.ridge, finish.ridge)
         if in_turn:
             solve = jax.custom_batching.sequential_vmap(solve)
         curves = zip(trunk.fitted.trace, fitted.trace, strict=True)
         return fitted._replace(
-            weights=solve(fitted.weights, constants, rows, trunk.sample),
+            weights=solve(fitted.weights, constants, rows, trunk.sample, ridge),
             trace=Trace(*(jax.numpy.concatenate(pair) for pair in curves)),
             frozen=fitted.frozen | trunk.fitted.frozen,
         )

@@ -34,13 +34,14 @@ def health_figures(sweep: Sweep, points: pd.DataFrame, members: Members) -> dict
         return {}
     logits, truth = sweep.problem.split(members.answers[1]), sweep.problem.truth
     tested = logits.test.mean((1, 2)) if sweep.scoring.ensemble else logits.test
-    parts = {"val": (logits.validation, truth.validation), "test": (tested, truth.test)}
+    validated = truth.evenly(logits.validation.argmax(-1)), truth.evenly(truth.validation)
+    parts = {"val": validated, "test": (tested.argmax(-1), truth.test)}
     edges = as_constants(sweep.recipe, points).objective
     columns = {}
     for part, (said, rul) in parts.items():
         found = np.full((2, len(points)), np.nan)
         if rul.size:
-            found = _judge(said.argmax(-1), rul, edges["degrading"], edges["critical"])
+            found = _judge(said, rul, edges["degrading"], edges["critical"])
         columns[f"{part}_health_accuracy"] = np.asarray(found[0], float)
         columns[f"{part}_health_f1"] = np.asarray(found[1], float)
     return columns

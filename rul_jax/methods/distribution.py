@@ -44,7 +44,9 @@ class Distribution(Method):
         validation, test = sweep.problem.split(members.answers[0])
         folds, targets = sweep.problem.folds, sweep.scoring.targets(sweep.problem.truth.validation)
         widening = [
-            calibrate_tails(normals, targets, folds.held_out, folds.count, sweep.scoring, span)
+            calibrate_tails(
+                normals, targets, folds.held_out, folds.count, sweep.scoring, span, folds.weights
+            )
             for normals, span in zip(
                 validation, own.recipe.head.span(shared.cap.to_numpy()), strict=True
             )
@@ -116,6 +118,7 @@ def calibrate_tails(
     folds: int,
     scoring: Scoring,
     span: float | Array,
+    weights: Float[np.ndarray, "units cuts"] | None = None,
 ) -> Float[np.ndarray, " folds+1"]:
     """The factor on the spread that gives the best validation score: per fold, then for test.
 
@@ -126,7 +129,7 @@ def calibrate_tails(
     scales = {name: np.array([scale], np.float32) for name, scale in scoring.scales.items()}
     mean, spread = normals[..., 0], normals[..., 1]
     tried = [_decode(metrics.nasa_terms, 1, scales, mean, spread * w, span) for w in WIDENINGS]
-    score = unit_figures(np.concatenate(tried), targets, **scoring.scales).score.mean(1)
+    score = unit_figures(np.concatenate(tried), targets, weights, **scoring.scales).score.mean(1)
     others = [held_out != fold for fold in range(folds)]
     everyone = np.ones(len(held_out), bool)
     return WIDENINGS[[score[:, units].sum(1).argmin() for units in (*others, everyone)]]

@@ -57,10 +57,11 @@ def mse_points(points: pd.DataFrame) -> pd.DataFrame:
 def best_mse(sweep: Sweep, trained: Outcome) -> int:
     """The position of the sound MSE row with the least validation error, or else of the first."""
     positions = mse_points(trained.rows).index.to_numpy()
-    rul, scoring = sweep.problem.truth.validation, sweep.scoring
+    (rul, _, weights), scoring = sweep.problem.truth, sweep.scoring
     error = np.zeros(len(positions))
     if rul.size and len(positions) > 1:
         predictions = combine([trained.take(positions)], scoring).predictions.validation
-        error = unit_figures(predictions, scoring.targets(rul), **scoring.scales).mse.mean((1, 2))
+        figures = unit_figures(predictions, scoring.targets(rul), weights, **scoring.scales)
+        error = figures.mse.mean((1, 2))
     is_flagged = trained.rows.status[positions] != "ok"
     return int(positions[np.lexsort((error, is_flagged))[0]])

@@ -124,7 +124,7 @@ def _points(run: Run, units: pd.Index) -> dict[str, Any]:
 
     def describe(row: int, figures: dict[str, float]) -> dict[str, Any]:
         predictions = run.members.validation[row]
-        bins = ((predictions - targets) / reach + 1) / 2 * _BINS
+        bins = (run.truth.evenly(predictions - targets) / reach + 1) / 2 * _BINS
         counts = np.bincount(bins.clip(0, _BINS - 1).astype(int).ravel(), minlength=_BINS)
         paths = predictions[:, units, ::every].mean(0) / run.span
         axes = [f"{tables.title(a)} {tables.number(figures[f'val_{a}'])}" for a in run.scoring.axes]

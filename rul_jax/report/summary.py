@@ -64,7 +64,7 @@ def recommendation(run: Run) -> str:
 
 def verdict(run: Run) -> str:
     """Whether the best point's score beats that of the MSE model less a constant."""
-    failures = len(run.units.validation)
+    failures = run.failures
     if failures < FEW_FAILURES:
         return (
             f"With only {failures} failures in {run.settings.folds} folds, little can be "
@@ -89,6 +89,27 @@ def verdict(run: Run) -> str:
     )
 
 
+def against_rules(run: Run) -> list[str]:
+    """What the model gains over the baselines that train nothing."""
+    lines = []
+    for rule, row in run.rules.items():
+        gain = run.gain_over(rule)
+        found = (
+            f"Against {run.describe(row)}, the MSE model's RMSE changes by {-gain.estimate:+.0%}"
+        )
+        if run.failures >= FEW_FAILURES:
+            found += f" (95% interval {-gain.high:+.0%} to {-gain.low:+.0%})"
+        if row != run.recommended:
+            lines.append(f"{found}.")
+        elif rule == "age":
+            lines.insert(0, f"The sensors add nothing to age, so predict uses age alone. {found}.")
+        else:
+            lines.insert(
+                0, f"No model clearly beats {run.describe(row)}, which predict uses. {found}."
+            )
+    return lines
+
+
 def caveats(run: Run) -> list[str]:
     """Flagged points and unmet limits."""
     flagged = run.results.status[run.results.status != "ok"].value_counts()
@@ -100,8 +121,11 @@ def caveats(run: Run) -> list[str]:
 
 def conclusions(run: Run) -> list[str]:
     """The run's answer, a sentence or two at a time."""
-    first = [recommendation(run), verdict(run)] if run.is_validated else [NO_VALIDATION]
-    return first + caveats(run)
+    if not run.is_validated:
+        return [NO_VALIDATION, *caveats(run)]
+    of_losses, of_rules = [recommendation(run), verdict(run)], against_rules(run)
+    has_rule_won = run.recommended in run.rules.values()
+    return (of_rules + of_losses if has_rule_won else of_losses + of_rules) + caveats(run)
 
 
 def legend(run: Run) -> str:
@@ -118,9 +142,11 @@ def legend(run: Run) -> str:
     tested = "the ensemble's summed score" if run.scoring.ensemble else "single models' mean sum"
     test = f"test is {tested}" if run.units.test else "there is no test data"
     capped = f"{labels(run)} or not" if math.isfinite(run.cap) else labels(run)
+    capped = labels(run) if run.truth.is_censored else capped
+    when = "" if run.truth.weights is None else ", all through the units' lives"
     return (
-        f"Cells are RMSE / score, with {capped}. Val is single models' out-of-fold mean score; "
-        f"{test}. {scales}"
+        f"Cells are RMSE / score, with {capped}. Val is single models' out-of-fold mean "
+        f"score{when}; {test}. {scales}"
     )
 
 
@@ -161,7 +187,7 @@ def _against(name: str, run: Run, first: str, base: Run) -> str:
         return f"{name} and {first} cannot be compared: one has no validation units."
     if run.scales != base.scales or not np.array_equal(run.val_targets, base.val_targets):
         return f"{name} and {first} cannot be compared: different units, cap or scales."
-    if len(base.units.validation) < FEW_FAILURES:
+    if base.failures < FEW_FAILURES:
         return f"{name} and {first} cannot be compared: too few failures."
     seeds = min(run.settings.seeds, base.settings.seeds)
     ours, theirs = (r.unit_figures.score[r.candidates.index, :seeds] for r in (run, base))

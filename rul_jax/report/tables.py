@@ -3,6 +3,7 @@
 import math
 import re
 
+import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
@@ -62,7 +63,7 @@ def title(metric: str) -> str:
 def picks(run: Run) -> pd.DataFrame:
     """The picks and the baselines, with "RMSE / score" in each cell, and any other axes."""
     run.require_validation()
-    named = run.picks | run.baselines
+    named = run.picks | run.baselines | run.rules
     rows = run.table.loc[list(named.values())]
     table: dict = {"pick": list(named), "constants": [run.describe(row) for row in rows.index]}
     parts = ["val", "test"] if run.units.test else ["val"]
@@ -70,6 +71,8 @@ def picks(run: Run) -> pd.DataFrame:
     for part in parts:
         for suffix, words in labels.items():
             pairs = rows[[f"{part}_rmse{suffix}", f"{part}_score{suffix}"]].to_numpy()
+            if np.isnan(pairs).all():
+                continue
             table[part + words] = [" / ".join(map(number, pair)) for pair in pairs]
     for metric in _further_metrics(run):
         table |= {f"{part} {metric}": rows[f"{part}_{metric}"].to_numpy() for part in parts}

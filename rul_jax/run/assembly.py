@@ -6,6 +6,7 @@ import pandas as pd
 from rul_jax.data import Dataset
 from rul_jax.data.novelty import fit_envelope
 from rul_jax.errors import InputError, require
+from rul_jax.features import Auto
 from rul_jax.methods import Outcome
 from rul_jax.methods.baselines import Compared
 from rul_jax.run.design import Design
@@ -80,11 +81,18 @@ def _source(design: Design, problem: Problem) -> Source:
         rows=data.train.size,
         columns=list(data.train.columns),
         time_unit=data.time_unit,
-        notes=list(data.notes),
+        notes=[*data.notes, *_on_features(problem)],
         feature_shape=list(problem.rows(problem.folds.count - 1).features.shape[1:]),
         extent=design.extent,
         origin=data.origin,
     )
+
+
+def _on_features(problem: Problem) -> list[str]:
+    if not isinstance(problem.features, Auto):
+        return []
+    trees = sum(bool(scaler.learned["uses_trees"]) for scaler in problem.scalers)
+    return [f"Features: {trees} of {len(problem.scalers)} folds chose trees, and the rest history."]
 
 
 def _units(problem: Problem) -> Units:
@@ -94,4 +102,6 @@ def _units(problem: Problem) -> Units:
         life=train.life[folds.validated],
         fold=folds.held_out,
         test=[] if test is None else test.per_row(test.units)[test.scored].tolist(),
+        lives=problem.lives,
+        ages=train.true_age[folds.cuts].astype(np.float32),
     )

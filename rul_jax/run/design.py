@@ -58,8 +58,9 @@ class Design(NamedTuple):
     def problem(self, data: Dataset) -> Problem:
         """The data, split into folds and with its features."""
         count, seed = self.settings.folds or 0, self.settings.seed
-        folds = split_units(data.train, count, seed=seed, cap=self.scoring.cap)
-        return Problem(data, folds, self.features, self.skip)
+        cap, in_service = self.scoring.cap, self.settings.protocol.validation == "service"
+        folds = split_units(data.train, count, seed=seed, cap=cap, in_service=in_service)
+        return Problem(data, folds, self.features, self.skip, cap if in_service else None)
 
     def sweep(self, data: Dataset, **options: Any) -> Sweep:
         """The sweep on the data. ``options`` are further keywords of `Sweep`."""
@@ -166,15 +167,19 @@ def _resolve_inputs(settings: Settings, data: Dataset) -> dict[str, Any]:
     """The ``features`` and the ``protocol``. Prepared arrays have no use for a preset's scaling."""
     protocol = settings.protocol
     if not isinstance(data.train, Samples):
-        usual = "window" if _reads_sequences(settings) else "history"
-        return {"features": settings.features or protocol.features or usual}
+        if protocol.validation == "auto":
+            in_service = data.in_service or data.train.censored.any()
+            protocol = dataclasses.replace(protocol, validation="service" if in_service else "end")
+        usual = "auto" if data.in_service else "history"
+        usual = "window" if _reads_sequences(settings) else usual
+        return {"features": settings.features or protocol.features or usual, "protocol": protocol}
     presets = [_scaling_of(preset) for preset in PROTOCOLS.values()]
     is_preset = _scaling_of(protocol) in presets or protocol.scaler == "none"
     require(
         settings.features in (None, "none") and is_preset,
         "prepared arrays are used as given, so features, sensors and scaler do not apply",
     )
-    as_given = dataclasses.replace(protocol, sensors="all", scaler="none")
+    as_given = dataclasses.replace(protocol, sensors="all", scaler="none", validation="end")
     return {"features": None, "protocol": as_given}
 
 
@@ -194,7 +199,7 @@ def _count_steps(settings: Settings, data: Dataset, skip: int) -> int:
     trained_share = 1 - 1 / settings.folds if settings.folds else 1
     per_epoch = data.train.has_past(skip).sum() * trained_share / settings.batch
     if settings.epochs is None:
-        return int(np.clip(50 * per_epoch, 300, 3000))
+        return int(np.clip(50 * per_epoch, 1000 if data.in_service else 300, 3000))
     steps = math.ceil(settings.epochs * per_epoch)
     require(steps <= MAX_STEPS, f"that is {steps:,} steps a member; the limit is {MAX_STEPS:,}")
     return steps

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rul_jax.run.stored import Stored
+from rul_jax.survival import Lives
 
 
 def _from_1(old: Stored) -> Stored:
@@ -26,7 +27,7 @@ def _from_1(old: Stored) -> Stored:
 
 
 def _from_2(old: Stored) -> Stored:
-    """Format 2 kept a table's ``layout``, which had one column for each of fewer roles."""
+    """Format 2 kept a table's ``layout``, with fewer roles, and validated failed units alone."""
     data = dict(old.info["data"])
     if layout := data.pop("layout", None):
         columns = layout["columns"]
@@ -38,7 +39,16 @@ def _from_2(old: Stored) -> Stored:
             "dated": layout["dated"],
             "left_out": dict.fromkeys(columns["ignore"], "as asked"),
         }
-    return old._replace(info=old.info | {"data": data})
+    settings = old.info["settings"]
+    settings = settings | {"protocol": settings["protocol"] | {"validation": "end"}}
+    life = old.arrays["val_life"]
+    lives = Lives(
+        entry=0 * life, exit=life, failed=np.ones(len(life), bool), weight=np.ones(len(life))
+    )
+    arrays = {f"lives/{name}": values for name, values in lives._asdict().items()}
+    arrays["val_ages"] = (life[:, None] - old.arrays["val_rul"]).astype(np.float32)
+    info = old.info | {"data": data, "settings": settings}
+    return old._replace(info=info, arrays=old.arrays | arrays)
 
 
 MIGRATIONS = {1: _from_1, 2: _from_2}

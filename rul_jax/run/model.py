@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike
 
 from rul_jax.data import Fleet
 from rul_jax.data.arrays import window_rows
+from rul_jax.data.tables import Roles
+from rul_jax.data.tables.datasets import threshold_of
 from rul_jax.errors import name_of, require
 from rul_jax.methods import METHODS, Distribution, Method, Stage
 from rul_jax.methods.base import leaf_names
+from rul_jax.methods.rules import Rule, rules_for
 from rul_jax.models.backbone import for_forward_mode
 from rul_jax.run.design import features_of, recipe_of
 from rul_jax.run.own import require_own
@@ -45,6 +48,8 @@ class Model:
 
 def model_of(record: Record, row: int, fold: int | None = None, seed: int | None = None) -> Model:
     """One row's model: of all its folds and seeds, or of just one of either."""
+    if record.table.member[row] < 0:
+        return _model_of_rule(record, rule_of(record, record.table.method[row]), fold)
     point, stage = record.table.loc[[row]], record.stage(row)
     method = method_of(record, row)
     recipe = _recipe_to_predict(record, method)
@@ -78,6 +83,25 @@ def model_of(record: Record, row: int, fold: int | None = None, seed: int | None
 
     params = jax.tree.map(lambda leaf: jnp.asarray(leaf[np.ix_(folds, seeds)]), everyone)
     return Model(params, apply, inputs, input_shape)
+
+
+def rule_of(record: Record, name: str) -> Rule:
+    """The run's baseline of that name."""
+    origin = record.data.origin
+    threshold = threshold_of(Roles(**origin["roles"])) if "roles" in origin else None
+    return next(rule for rule in rules_for(threshold) if rule.name == name)
+
+
+def _model_of_rule(record: Record, rule: Rule, fold: int | None) -> Model:
+    span = min(record.scoring.cap, record.data.extent.longest)
+    folds = _chosen("fold", fold, record.settings.folds or 1)
+    each = [rule.lookup(record.units.lives, record.units.fold != k, span) for k in folds]
+    knots, rul = jnp.asarray(each[0].knots), jnp.asarray(np.mean([own.rul for own in each], 0))
+
+    def apply(params: Weights, inputs: ArrayLike) -> Array:
+        return jnp.interp(jnp.asarray(inputs, jnp.float32)[:, 0], knots, params.params)
+
+    return Model(Weights(rul, {}), apply, lambda fleet: rule.reading(fleet)[fleet.last, None], (1,))
 
 
 def method_of(record: Record, row: int) -> Method:

@@ -18,6 +18,7 @@ from rul_jax.methods import Effort, Stage
 from rul_jax.run.design import Extent, scoring_of
 from rul_jax.scoring import Predictions, Scoring, Truth
 from rul_jax.settings import Settings
+from rul_jax.survival import Lives
 from rul_jax.sweep.machine import workers
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "pandas")
@@ -49,6 +50,10 @@ class Units(NamedTuple):
     fold: Int[np.ndarray, " units"]
     test: list[str]
     """The unit of each test case."""
+    lives: Lives
+    """The validation units' true ages at their first row and at their end."""
+    ages: Float[np.ndarray, "units cuts"]
+    """Their true ages at the cuts."""
 
 
 class Platform(NamedTuple):

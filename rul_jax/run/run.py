@@ -11,13 +11,15 @@ from jaxtyping import Float
 from rul_jax import analysis
 from rul_jax.errors import InputError, require, require_known
 from rul_jax.run import stored
-from rul_jax.run.model import Model, model_of
+from rul_jax.run.model import Model, model_of, rule_of
 from rul_jax.run.own import Custom
 from rul_jax.run.record import Record
 from rul_jax.scoring import UnitFigures, figures_on_test, unit_figures
 
 FEW_FAILURES = 10
 """Below this many failed units, a bootstrap interval is not worth stating."""
+
+_WORTHWHILE = 0.05  # a gain over a rule that is taken even where the data cannot confirm it
 
 NO_VALIDATION = "This run trained on all units, so it has no validation figures and no picks."
 
@@ -72,7 +74,8 @@ class Run(Record):
 
     def describe(self, row: int) -> str:
         """A row in a few words, such as ``branch nasa early_scale=13 late_scale=10``."""
-        return self._descriptions[row]
+        rules = {row: name for name, row in self.rules.items()}
+        return rule_of(self, rules[row]).title if row in rules else self._descriptions[row]
 
     @cached_property
     def _descriptions(self) -> list[str]:
@@ -93,6 +96,11 @@ class Run(Record):
     def is_validated(self) -> bool:
         """Whether any units were held out. If not, there are no picks."""
         return bool(self.units.validation)
+
+    @property
+    def failures(self) -> int:
+        """How many of the validation units failed."""
+        return int(self.units.lives.failed.sum())
 
     def require_validation(self) -> None:
         """Refuse what cannot be done without validation units."""
@@ -123,6 +131,28 @@ class Run(Record):
         figure = self.shifts[f"val_{self.lead}"].dropna()
         return {"MSE": self.mse_row} | ({"shift": int(figure.idxmin())} if len(figure) else {})
 
+    @cached_property
+    def rules(self) -> dict[str, int]:
+        """The rows of the baselines that train nothing: ``age``, and maybe ``threshold``."""
+        rows = self.table[self.table.member < 0]
+        return dict(zip(rows.method, map(int, rows.index), strict=True))
+
+    def gain_over(self, rule: str) -> analysis.Interval:
+        """The share of a rule's RMSE that the MSE model saves."""
+        ours, theirs = self.unit_figures.mse[[self.mse_row, self.rules[rule]]]
+        gain = analysis.paired_gain(ours, theirs, np.sqrt)
+        return analysis.Interval(*np.divide(gain, np.sqrt(theirs.mean())).tolist())
+
+    @cached_property
+    def recommended(self) -> int:
+        """The row to predict with: the default pick, unless it does no better than a rule."""
+        if not self.rules:
+            return self.row()
+        best = min(self.rules, key=lambda rule: self.table.val_rmse[self.rules[rule]])
+        gain = self.gain_over(best)
+        is_clear = gain.low > 0 and self.failures >= FEW_FAILURES
+        return self.row() if is_clear or gain.estimate > _WORTHWHILE else self.rules[best]
+
     def pick(self, lowest: str = "val_rmse", **at_most: float) -> int:
         """The candidate that is best under limits, such as ``pick("val_rmse", val_late=0.2)``."""
         self.require_validation()
@@ -138,7 +168,7 @@ class Run(Record):
     def row(self, pick: str | int | None = None) -> int:
         """The row that a pick, a baseline, a figure's name or a number stands for."""
         name = self.lead if pick is None else str(pick)
-        named = self.picks | self.baselines
+        named = self.rules | self.picks | self.baselines
         if name in named:
             return named[name]
         if name.isdecimal() and int(name) in self.sound.index:
@@ -184,7 +214,9 @@ class Run(Record):
     def unit_figures(self) -> UnitFigures:
         """Each validation unit's mean squared error, mean score and so on."""
         self.require_validation()
-        return unit_figures(self.members.validation, self.val_targets, **self.scales)
+        return unit_figures(
+            self.members.validation, self.val_targets, self.truth.weights, **self.scales
+        )
 
     @property
     def by_unit(self) -> dict[str, Float[np.ndarray, "rows seeds units"]]:
@@ -243,7 +275,7 @@ class Run(Record):
         ``None`` where there is nothing to compare, or too few failures to tell.
         """
         ours = self.candidates.index.difference(self.shifts.index)
-        if ours.empty or self.shifts.empty or len(self.units.validation) < FEW_FAILURES:
+        if ours.empty or self.shifts.empty or self.failures < FEW_FAILURES:
             return None
         score = self.unit_figures.score
         return analysis.selected_gain(score[ours], score[[self.shifts.val_score.idxmin()]])

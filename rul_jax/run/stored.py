@@ -14,6 +14,7 @@ from rul_jax.run.design import Extent
 from rul_jax.run.own import from_json
 from rul_jax.run.record import Platform, Record, Source, Units
 from rul_jax.scoring import Predictions, Truth
+from rul_jax.survival import Lives
 from rul_jax.training import Trace
 
 Arrays = dict[str, np.ndarray]
@@ -54,10 +55,14 @@ def arrays_of(record: Record) -> Arrays:
         "val_rul": record.truth.validation,
         "val_life": record.units.life,
         "val_fold": record.units.fold,
+        "val_ages": record.units.ages,
+        **_under("lives", record.units.lives._asdict()),
         "test_members": record.members.test,
         "test_predictions": record.test_ensemble,
         "test_rul": record.truth.test,
     }
+    if record.truth.weights is not None:
+        arrays["val_weights"] = record.truth.weights
     for name, stage in record.stages.items():
         arrays |= _under(name, {**stage.trace._asdict(), "steps": stage.steps})
         if stage.normals:
@@ -67,8 +72,8 @@ def arrays_of(record: Record) -> Arrays:
 
 def weights_of(record: Record) -> Arrays:
     """Scalers and members' weights, as ``weights.safetensors`` has them."""
-    by_fold = map(np.stack, zip(*record.scalers, strict=True))
-    weights = _under("scaler", dict(zip(Scaler._fields, by_fold, strict=False)))
+    each = [_flat(scaler) for scaler in record.scalers]
+    weights = {name: np.stack([own[name] for own in each]) for own in each[:1] for name in own}
     if record.envelope:
         weights |= _under("envelope", record.envelope._asdict())
     for name, stage in record.stages.items():
@@ -79,24 +84,47 @@ def weights_of(record: Record) -> Arrays:
 def record_of(stored: Stored) -> Record:
     """The inverse of the functions above."""
     info, table, arrays, weights = stored
-    scalers, envelope = _within("scaler", weights), _within("envelope", weights)
-    by_fold = zip(*Scaler(**scalers), strict=True) if scalers else ()
+    envelope, folds = _within("envelope", weights), len(weights.get("scaler/mean", ()))
     trained = [name for name in table.method.unique() if f"{name}/steps" in arrays]
     return Record(
         settings=from_json(info["settings"]),
         data=_source(info["data"]),
-        units=Units(info["val_units"], arrays["val_life"], arrays["val_fold"], info["test_units"]),
-        truth=Truth(arrays["val_rul"], arrays["test_rul"]),
+        units=_units(stored),
+        truth=Truth(arrays["val_rul"], arrays["test_rul"], arrays.get("val_weights")),
         table=table,
         constants=info["constants"],
         mse_row=info["mse_row"],
         members=Predictions(arrays["val_predictions"], arrays["test_members"]),
         stages={name: _stage(name, stored) for name in trained},
-        scalers=[Scaler(*fields) for fields in by_fold],
+        scalers=[_scaler(weights, fold) for fold in range(folds)],
         envelope=Envelope(**envelope) if envelope else None,
         steps=info["steps"],
         effort=Effort(*(info[name] for name in Effort._fields)),
         platform=Platform(info["versions"], info["device"]),
+    )
+
+
+def _flat(scaler: Scaler) -> Arrays:
+    fields = scaler._asdict()
+    return _under("learned", fields.pop("learned")) | _under("scaler", fields)
+
+
+def _scaler(weights: Arrays, fold: int) -> Scaler:
+    def own(prefix: str) -> dict[str, Any]:
+        return {name: values[fold] for name, values in _within(prefix, weights).items()}
+
+    return Scaler(**own("scaler"), learned=own("learned"))
+
+
+def _units(stored: Stored) -> Units:
+    info, arrays = stored.info, stored.arrays
+    return Units(
+        validation=info["val_units"],
+        life=arrays["val_life"],
+        fold=arrays["val_fold"],
+        test=info["test_units"],
+        lives=Lives(**_within("lives", arrays)),
+        ages=arrays["val_ages"],
     )
 
 

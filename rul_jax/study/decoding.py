@@ -39,7 +39,7 @@ def decode(run: Run | str | Path, loss: Any = "nasa", grid: Any = None) -> Run:
     rows = members.merge(points, how="cross").assign(candidate=True)
     fresh = decoded(recipe, rows, stage.normals, run.units.fold)
 
-    kept = table.index[(table.loss == "mse") & (table.method != "distribution")]
+    kept = table.index[table.loss.isin(["mse", "none"]) & (table.method != "distribution")]
     baselines = table.loc[kept, [*about, "loss", "shift"]].assign(candidate=False)
     outcome = combine([Outcome(baselines, run.members.take(kept)), _like(run, fresh)], run.scoring)
     constants = [*points.columns.drop("loss"), *shared]

@@ -54,7 +54,8 @@ def training_derivatives(run: Run, data: Dataset, pick: str | int | None = None)
     fixed = {name: np.float32(point[name]) for name in run.constants if pd.notna(point[name])}
     fixed["loss"] = list(recipe.losses).index(point.loss)  # type: ignore[assignment]
     names = _differentiable(recipe, point)
-    cuts = problem.folds.cuts[problem.folds.held_out == 0].ravel()
+    drawn = problem.truth.evenly(problem.folds.cuts)
+    cuts = drawn[problem.folds.training(0)[np.searchsorted(data.train.last, drawn)] == 0]
 
     def validate(values: Float[Array, " constants"], rows: Rows) -> Float[Array, "2"]:
         constants = recipe.constants(fixed | dict(zip(names, values, strict=True)))

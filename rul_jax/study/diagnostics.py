@@ -15,11 +15,12 @@ def worst_units(run: Run, row: int, count: int = 10) -> pd.DataFrame:
     """The validation units with the largest share of the score, indexed by their position."""
     figures = run.unit_figures
     score = figures.score[row].mean(0)
+    weight = 1 if run.truth.weights is None else run.truth.weights.mean(1).clip(min=1e-30)
     table = {
         "unit": run.units.validation,
         "share of score": score / score.sum(),
-        "rmse": np.sqrt(figures.mse[row].mean(0)),
-        "bias": figures.bias[row].mean(0),
+        "rmse": np.sqrt(figures.mse[row].mean(0) / weight),
+        "bias": figures.bias[row].mean(0) / weight,
         "life": run.units.life,
     }
     return pd.DataFrame(table).nlargest(count, "share of score")
@@ -28,8 +29,8 @@ def worst_units(run: Run, row: int, count: int = 10) -> pd.DataFrame:
 def life_stages(run: Run, row: int) -> pd.DataFrame:
     """Validation error by true RUL, in fifths of the cap."""
     run.require_validation()
-    predictions = run.members.validation[row].astype(float)
-    targets = np.broadcast_to(run.val_targets, predictions.shape).ravel()
+    predictions = run.truth.evenly(run.members.validation[row]).astype(float)
+    targets = np.broadcast_to(run.truth.evenly(run.val_targets), predictions.shape).ravel()
     with exact():
         terms = np.asarray(_nasa_terms(predictions.ravel(), targets, **run.scales))
     d = predictions.ravel() - targets
@@ -47,14 +48,15 @@ _nasa_terms = jax.jit(metrics.nasa_terms)
 
 
 def trajectory_metrics(run: Run, rows: dict[str, int]) -> pd.DataFrame:
-    """Saxena's metrics, averaged over validation units and seeds.
+    """Saxena's metrics, averaged over seeds and the validation units that failed.
 
     The horizon's band is a tenth of the cap, alpha is 0.2, and lambda is half-way through the cuts.
     """
     run.require_validation()
-    rul = run.truth.validation
+    failed = run.units.lives.failed & (run.units.life > 0)
+    rul, targets = run.truth.validation[failed], run.val_targets[failed]
     # These metrics read time off the true RUL, so keep it uncapped and move the errors over.
-    moved = run.members.validation[list(rows.values())] + (rul - run.val_targets)
+    moved = run.members.validation[list(rows.values())][:, :, failed] + (rul - targets)
     found = jax.device_get(_along_trajectories(moved, rul, run.span / 10))
     names = ("prognostic horizon", "alpha-lambda", "relative accuracy", "convergence")
     means = {name: values.mean((1, 2)) for name, values in zip(names, found, strict=True)}

@@ -57,8 +57,8 @@ def rank(
 def study_scoring(run: Run) -> Sensitivity:
     """Everything that needs no training."""
     run.require_validation()
-    predictions = run.members.validation
-    targets = np.broadcast_to(run.val_targets, predictions.shape[1:]).copy()
+    predictions = run.truth.evenly(run.members.validation)
+    targets = np.broadcast_to(run.truth.evenly(run.val_targets), predictions.shape[1:]).copy()
     rows = run.candidates.index
     names = [run.describe(row) for row in rows]
     ranking = rank([predictions[row] for row in rows], targets, names, **run.scales)

@@ -1,6 +1,6 @@
 """A data set made ready for cross-validation."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 from jaxtyping import Int
 
 from rul_jax.data import Dataset, Fleet, Folds, Samples, Scaler, split_units
+from rul_jax.data.weights import draw_evenly, row_weights
 from rul_jax.errors import require, require_known
 from rul_jax.features import FEATURES, FeatureSet
 from rul_jax.scoring import Predictions, Truth
+from rul_jax.survival import Lives
 from rul_jax.sweep import machine
 from rul_jax.sweep.checkpoint import fingerprint
 from rul_jax.training import Rows
@@ -18,6 +20,7 @@ from rul_jax.training import Rows
 _KEPT_SHARE = 0.1  # of the memory, up to which all folds' features are kept and not made again
 _ROWS_HASHED = 20_000  # enough of a fold's rows to tell one feature set from another
 _WATCHED_ROWS = 256
+_SMALLEST_POOL = 8192  # so that a small fleet's weights are not rounded away
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class Problem:
     """``None`` for prepared arrays, which are used as they are."""
     skip: int = 0
     """How many of each unit's first rows are not trained on."""
+    horizon: float | None = None
+    """To weigh training rows as units are met in service, the cap up to which labels count."""
     _kept: dict[int, Rows] = field(default_factory=dict, init=False, repr=False)
     _digests: dict[int, str] = field(default_factory=dict, init=False, repr=False)
 
@@ -60,10 +65,16 @@ class Problem:
         test = self.data.test
         tested = np.zeros(0) if test is None else test.rul[test.scored]
         validated = self.data.train.rul[self.folds.cuts]
-        return Truth(validated.astype(np.float32), tested.astype(np.float32))
+        return Truth(validated.astype(np.float32), tested.astype(np.float32), self.folds.weights)
 
     @cached_property
-    def _records(self) -> Any:
+    def lives(self) -> Lives:
+        """Those of the validation units."""
+        lives = self.data.train.lives.take(self.folds.validated)
+        return lives._replace(weight=lives.weight * self.folds.stands_for)
+
+    @cached_property
+    def records(self) -> Any:
         """The training units, and then the test units without their labels."""
         train, test = self.data.train, self.data.test
         return train if test is None else train.with_unlabelled(test)
@@ -87,12 +98,23 @@ class Problem:
         return self._digests[fold]
 
     def _make_rows(self, fold: int) -> Rows:
-        train = self.data.train
-        pool = np.flatnonzero(train.per_row(self.folds.training(fold)) & train.has_past(self.skip))
+        train, units = self.data.train, self.folds.training(fold)
+        pool = np.flatnonzero(train.per_row(units) & train.has_past(self.skip))
         if self.features is None:
-            return make_rows(self._records, self._records.inputs, pool)
-        features = self.features.apply(self.scalers[fold], self._records)
-        return make_rows(self._records, features, pool)
+            return make_rows(self.records, self.records.inputs, pool)
+        if self.horizon:
+            pool = self._weighted(units)
+        features = self.features.apply_in_training(self.scalers[fold], self.records, train, units)
+        rows = make_rows(self.records, features, pool)
+        return rows._replace(decay=np.float32(self.features.decay(self.scalers[fold])))
+
+    def _weighted(self, units: np.ndarray) -> np.ndarray:
+        """The units' rows, each as often as its weight says."""
+        train = self.data.train
+        own = replace(train, readings=train.readings[:, :0]).take(units)
+        weights = row_weights(own, self.horizon or np.inf) * own.has_past(self.skip)
+        places = draw_evenly(weights, max(train.size, _SMALLEST_POOL))
+        return np.flatnonzero(train.per_row(units))[places]
 
     def queries(self, fold: int) -> Int[np.ndarray, " queries"]:
         """The rows that a fold's members answer: the `watched` ones, and then the test cases."""
@@ -130,7 +152,7 @@ def make_rows(records: Fleet | Samples, features: Any, pool: np.ndarray) -> Rows
         records.per_row(records.first).astype(np.int32),
         records.rul.astype(np.float32),
         records.per_row(records.censored),
-        np.resize(pool, records.size).astype(np.int32),
+        np.resize(pool, max(records.size, len(pool))).astype(np.int32),
         np.int32(len(pool)),
     ]
     return Rows(*arrays)

@@ -62,7 +62,7 @@ def fit(
     """
     known = recipe.constants(constants)
     data = jax.tree.map(jnp.asarray, data)
-    optimizer = _optimizer(recipe, known)
+    optimizer = _optimizer(recipe, known, data.decay)
     init_key, batch_key, dropout_key = jax.random.split(key, 3)
 
     def step(now: _Progress, index: Array) -> tuple[_Progress, Trace]:
@@ -96,9 +96,12 @@ def fit(
     return Fitted(last.weights, trace, _is_frozen(first, last, trace), last.balance)
 
 
-def _optimizer(recipe: Recipe, constants: Constants) -> optax.GradientTransformation:
+def _optimizer(recipe: Recipe, constants: Constants, decay: Array) -> optax.GradientTransformation:
     steps = recipe.schedule_steps or recipe.steps
-    parts = [call(recipe.optimizer, constants={**constants.optimizer, "steps": steps})]
+    own = {**constants.optimizer, "steps": steps}
+    if "weight_decay" in own:
+        own["weight_decay"] = own["weight_decay"] * decay
+    parts = [call(recipe.optimizer, constants=own)]
     if recipe.clip_gradients is not None:
         parts.insert(0, optax.clip_by_global_norm(recipe.clip_gradients))
     if recipe.pace is not None:

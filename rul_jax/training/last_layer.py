@@ -68,7 +68,7 @@ def solve_last_layer(
     constants: Constants,
     data: Rows,
     sample: Sample,
-    ridge: float = 0.01,
+    ridge: float | Array = 0.01,
 ) -> Weights:
     """The weights with the RUL layer moved to the minimum of the loss over the sample.
 
@@ -120,7 +120,7 @@ class _Round(NamedTuple):
 
 
 def _newton(
-    total_loss: Callable, outputs: Array, effects: Array, error: Array, share: float
+    total_loss: Callable, outputs: Array, effects: Array, error: Array, share: float | Array
 ) -> Array:
     """The ``change`` that minimises ``total_loss(outputs + change @ effects)``, with a ridge."""
     chex.assert_shape(effects, (None, len(outputs)))

@@ -1,6 +1,6 @@
 """The data that one member trains on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +24,11 @@ class Rows(NamedTuple):
     """The first row of each row's unit."""
     rul: Float[Array, " rows"]
     censored: Bool[Array, " rows"]
-    pool: Int[Array, " rows"]
+    pool: Int[Array, " pool"]
     """The first ``size`` entries are the training rows; padding gives all folds one shape."""
     size: Int[Array, ""]
+    decay: Any = 1.0
+    """A factor on the optimiser's ``weight_decay``, which the features ask for."""
 
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " batch"]:
         """Training rows at random, with replacement."""

@@ -8,6 +8,9 @@ from rul_jax.data.fleet import Dataset, Fleet
 from rul_jax.data.tables.files import Table
 from rul_jax.data.tables.inspection import Inspection
 from rul_jax.data.tables.later import read_test
+from rul_jax.data.tables.roles import Roles
+from rul_jax.data.tables.sheet import letters, plain
+from rul_jax.data.tables.threshold import Rule
 from rul_jax.errors import require
 
 
@@ -30,8 +33,21 @@ def dataset_of(found: Inspection, test: Table | None = None) -> Dataset:
         cap=cap,
         time_unit=found.time_unit,
         notes=found.notes,
+        in_service=True,
+        threshold=threshold_of(found.roles),
         origin={"roles": dataclasses.asdict(found.roles), "renewed": train.machines is not None},
     )
+
+
+def threshold_of(roles: Roles) -> tuple[str, float, bool] | None:
+    """`Dataset.threshold`."""
+    if not roles.fails_when or len(roles.summarise) > 1:
+        return None
+    rule = Rule.parse(roles.fails_when)
+    columns = [
+        name for name in roles.sensors if letters(rule.column) in (letters(name), plain(name))
+    ]
+    return (columns[0], rule.limit, bool(rule.compare(np.inf, 0))) if columns else None
 
 
 def _cap_of_labels(fleet: Fleet) -> float | None:

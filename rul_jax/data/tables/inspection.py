@@ -103,7 +103,7 @@ class Inspection:
 
     def _on_lives(self) -> Iterator[str]:
         fleet, roles = self.fleet, self.roles
-        failed = fleet.life[~fleet.censored]
+        failed = (fleet.lives.exit if fleet.starts_vary else fleet.life)[~fleet.censored]
         of = "" if fleet.machines is None else f" of {len(set(fleet.machines)):,} machines"
         yield (
             f"Lives{of}: {len(fleet.units):,}, of which {len(failed):,} failed and "
@@ -112,7 +112,11 @@ class Inspection:
         if len(failed):
             spans = "shortest {:.5g}, median {:.5g}, longest {:.5g}"
             spans = spans.format(*np.quantile(failed, [0, 0.5, 1]))
-            yield f"From first row to failure, in {self.time_unit}: {spans}."
+            since = "Age at failure" if fleet.starts_vary else "From first row to failure"
+            yield f"{since}, in {self.time_unit}: {spans}."
+        if fleet.starts_vary or not (roles.is_age or roles.dated):
+            told = "each unit's age" if roles.is_age else "a calendar, and units as new at first"
+            yield f"{roles.time[0]!r} is taken as {told}; see --clock."
         if roles.cutoffs:
             yield "Lives that run to where the recording stops are taken as still running."
         elif not (roles.tells_endings or fleet.censored.any()):

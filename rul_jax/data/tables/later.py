@@ -68,7 +68,7 @@ def read_in_service(
     is_split = roles.tells_endings or roles.repaired or roles.life or roles.restarts
     if renewed and not (is_split or columns.one_life):
         _require_one_life(sheet, fleet)
-    return _up_to_stop(fleet) if roles.stop else fleet
+    return _up_to_stop(fleet) if roles.stop and not roles.rul else fleet
 
 
 def _open(table: Table, columns: Columns) -> Sheet:
@@ -120,6 +120,8 @@ def _open_like(table: Table, trained: Roles, columns: Columns) -> tuple[Sheet, R
     roles = dataclasses.replace(
         roles,
         dated=trained.dated,
+        is_age=trained.is_age,
+        categories=trained.categories,
         pace=trained.pace,
         sensors=trained.sensors,
         missing=dict(trained.missing) | dict(roles.missing) | missing,

@@ -19,7 +19,11 @@ class Roles:
     time: Sequence[str]
     """A clock; or a date and a time of day; or a year, a month and so on."""
     sensors: Sequence[str] = ()
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Columns of text, with the values that each become a reading of 0 or 1."""
 
+    is_age: bool = True
+    """Whether a clock of plain numbers tells a unit's age. If not, it is a calendar."""
     dated: str | None = None
     """``hours`` or ``days``, in which to count dates or durations. ``None`` for plain numbers."""
     date_format: str | None = None

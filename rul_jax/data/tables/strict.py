@@ -98,7 +98,7 @@ def _life_names(names: np.ndarray, machine: np.ndarray) -> np.ndarray:
 def _ages_at_start(line: Timeline, lives: Lives, roles: Roles) -> np.ndarray:
     """A later life is new, whatever its machine's clock says. A calendar tells no age."""
     start = line.time[lives.first]
-    if roles.dated:
+    if roles.dated or not roles.is_age:
         return np.full(len(start), np.nan)
     end_before = Stretches.of(line.machine[lives.first]).previous(line.time[lives.last], np.inf)
     return np.where(start > end_before, 0, start)
@@ -108,6 +108,7 @@ def _readings(
     sheet: Sheet, line: Timeline, lives: Lives, roles: Roles
 ) -> tuple[tuple[str, ...], np.ndarray]:
     width = len(roles.sensors) * max(len(roles.summarise), 1)
+    width += sum(map(len, roles.categories.values()))
     names, readings = [], np.empty((len(lives.steps), width), np.float32)
     for i, (name, values) in enumerate(_each_reading(sheet, line, lives, roles)):
         readings[:, i] = values if len(values) == len(lives.steps) else values[lives.steps]
@@ -125,6 +126,10 @@ def _each_reading(
             if sheet.named(sensor) == watched:
                 values = np.where(lives.glitches, np.nan, values)
             yield (f"{sensor} {statistic}" if len(roles.summarise) > 1 else sensor), values
+    for column, levels in roles.categories.items():
+        text = sheet.text(sheet.named(column))
+        for level in levels:
+            yield f"{column}={level}", np.asarray(text.cells == level, bool)[text.codes[line.rows]]
 
 
 def _with_rul(fleet: Fleet, rul: np.ndarray, roles: Roles) -> Fleet:

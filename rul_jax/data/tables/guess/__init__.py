@@ -7,8 +7,10 @@ import dataclasses
 
 from rul_jax.data.tables.files import Table, read_table
 from rul_jax.data.tables.files.parts import is_row_number
+from rul_jax.data.tables.guess.ages import tells_age
 from rul_jax.data.tables.guess.endings import find_endings
 from rul_jax.data.tables.guess.evidence import require_nothing_unread
+from rul_jax.data.tables.guess.marks import glance_at
 from rul_jax.data.tables.guess.order import find_order
 from rul_jax.data.tables.guess.sensors import find_sensors
 from rul_jax.data.tables.roles import IGNORED, Roles
@@ -28,6 +30,11 @@ def find_roles(table: Table, columns: Columns | None = None) -> Roles:
     line, roles = find_endings(sheet, timeline_of(sheet, roles), roles, columns)
     reading = read_lives(sheet, line, roles)
     require_nothing_unread(sheet, reading, roles, columns)
+    if columns.clock:
+        roles = dataclasses.replace(roles, is_age=columns.clock == "age")
+    elif not roles.dated:
+        is_age = tells_age(reading, glance_at(sheet, line, roles), roles)
+        roles = dataclasses.replace(roles, is_age=is_age)
     roles = find_sensors(sheet, reading, roles)
     return dataclasses.replace(roles, left_out=ignored | dict(roles.left_out))
 

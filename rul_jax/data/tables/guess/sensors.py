@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 
 from rul_jax.data.tables import dates, names
 from rul_jax.data.tables.guess.codes import with_codes
@@ -17,6 +18,7 @@ from rul_jax.errors import require
 
 _ROWS_EXAMINED = 100_000  # of whole machines
 _FEWEST_EXAMINED = 12
+_FEWEST_OF_A_KIND, _MOST_KINDS = 3, 12
 
 
 def find_sensors(sheet: Sheet, reading: Reading, roles: Roles) -> Roles:
@@ -36,7 +38,12 @@ def find_sensors(sheet: Sheet, reading: Reading, roles: Roles) -> Roles:
     left_out |= {column: why for column, why in hindsight.items() if column in doubted}
     sensors = [column for column in sensors if column not in left_out]
     missing = {column: codes for column, codes in roles.missing.items() if column not in left_out}
-    roles = dataclasses.replace(roles, sensors=sensors, missing=missing, left_out=left_out)
+    texts = [column for column, why in left_out.items() if why == "as text"]
+    kinds = {column: levels for column in texts if (levels := _kinds(sheet, reading, column))}
+    left_out = {column: why for column, why in left_out.items() if column not in kinds}
+    roles = dataclasses.replace(
+        roles, sensors=sensors, categories=kinds, missing=missing, left_out=left_out
+    )
     why = "".join(f"; {column!r} is left out {why}" for column, why in list(left_out.items())[:4])
     require(sensors, f"{sheet.name} has no sensor columns{why}{'; see --keep' if why else ''}")
     return roles
@@ -59,6 +66,22 @@ def _why_not(sheet: Sheet, reading: Reading, roles: Roles, column: str) -> str |
         if (steps > 0).any() and not (steps < 0).any():
             return "as another clock"
     return None
+
+
+def _kinds(sheet: Sheet, reading: Reading, column: str) -> list[str]:
+    """The common values of a text that says what kind of unit this is, such as its model.
+
+    A text that changes within a life, or that tells which units failed, may be hindsight.
+    """
+    text, lives = sheet.text(column), reading.stretches
+    codes = text.codes[reading.rows]
+    if lives.differs(codes).any() or names.fits(f"{names.OUTCOME}|{names.STATUS}", column):
+        return []
+    units = pd.DataFrame({"kind": text.cells[codes[lives.first]], "failed": reading.lives.failed})
+    within_kinds = units.failed - units.groupby("kind").failed.transform("mean")
+    counts = units.kind[units.kind != ""].value_counts()
+    common = counts.index[(counts >= _FEWEST_OF_A_KIND) & (counts < len(units))][:_MOST_KINDS]
+    return [] if within_kinds.var() < units.failed.var() / 2 else sorted(common)
 
 
 def _some_machines(sheet: Sheet, reading: Reading) -> Sheet:

@@ -1,0 +1,211 @@
+"""The default features for a table, which each fold fits to its own training units.
+
+Many noisy sensors that wear together are served best by `History`. A few sharp ones, and fleets of
+unlike units, are served best by trees, whose guess the network then refines and makes asymmetric.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from rul_jax.data import Fleet, Scaler
+from rul_jax.data.folds import machine_of
+from rul_jax.data.weights import draw_evenly, row_weights
+from rul_jax.features import forest
+from rul_jax.features.base import Features, FeatureSet, Units
+from rul_jax.features.history import History
+from rul_jax.features.trends import Gauges, fit_gauges, trends
+
+_BAGS = 5
+_TREES = 40
+_SAMPLE, _ROWS_A_TREE = 8192, 2048
+_MOST_ROWS = 400_000  # of whole units, from which the sample is drawn
+_GUESS_GAIN = 4 / 0.32  # so large that weight decay leaves the trees' guess alone
+_DECAY_WITH_TREES = 20.0
+_SMOOTH_FEATURES = 192
+
+
+class _Sample(NamedTuple):
+    """Weighted training rows. Those below the cap are drawn more often if they are rare."""
+
+    rows: Int[np.ndarray, " sample"]
+    labels: Float[np.ndarray, " sample"]
+    """As shares of the time scale."""
+    weights: Float[np.ndarray, " sample"]
+    bag: Int[np.ndarray, " sample"]
+
+    def error(self, guesses: np.ndarray) -> float:
+        return float(np.average((guesses.clip(0, 1) - self.labels) ** 2, weights=self.weights))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trees(FeatureSet):
+    """The age, the latest readings, and what a forest makes of each sensor's past.
+
+    No tree answers for a unit that it grew on, so the network learns how far to trust the forest.
+    """
+
+    name = "trees"
+    needs_history = True
+    may_choose: ClassVar[bool] = False
+
+    @property
+    def _history(self) -> History:
+        return History(scaling=self.scaling, time_scale=self.time_scale)
+
+    def fit(self, fleet: Fleet, folds: Sequence[Units]) -> list[Scaler]:
+        """`History`'s scalers, with each fold's forest and its choice."""
+        scalers = self._history.fit(fleet, folds)
+        with ThreadPoolExecutor(len(folds)) as pool:
+            return list(pool.map(lambda *fold: self._fit_one(fleet, *fold), scalers, folds))
+
+    def _fit_one(self, whole: Fleet, scaler: Scaler, units: Units) -> Scaler:
+        bag = _bags(whole, units)
+        some = units & _first_of_so_many_rows(whole, units)
+        fleet = whole.take(some)
+        sample = _draw(fleet, bag[some], self.time_scale)
+        named = self.scaling.named_columns(fleet)
+        gauges = fit_gauges(fleet, named, sample.rows, self.time_scale)
+        features = _at(trends(gauges, fleet, self.time_scale), sample.rows)
+        trees = _grow(features, sample)
+
+        uses_trees = True
+        if self.may_choose:
+            by_trees = np.asarray(_guess(trees, features, sample.bag))
+            by_history = _smooth_guesses(self._history.apply(scaler, fleet)[sample.rows], sample)
+            uses_trees = sample.error(by_trees) < sample.error(by_history)
+        latest = features[:, : 1 + len(named)]
+        learned = {
+            **gauges._asdict(),
+            **jax.device_get(trees)._asdict(),
+            "mean": latest.mean(0),
+            "std": np.where(latest.std(0) > 1e-6, latest.std(0), np.inf),
+            "uses_trees": np.array(uses_trees),
+        }
+        return scaler._replace(learned=learned)
+
+    def decay(self, scaler: Scaler) -> float:
+        """The trees have done the fitting, so the network should add little of its own."""
+        return _DECAY_WITH_TREES if scaler.learned["uses_trees"] else 1.0
+
+    def apply(self, scaler: Scaler, fleet: Fleet) -> Features:
+        """For units that no tree has seen."""
+        return self._apply(scaler, fleet, np.full(len(fleet.units), -1))
+
+    def apply_in_training(
+        self, scaler: Scaler, fleet: Fleet, train: Fleet, units: Units
+    ) -> Features:
+        """Each training unit is answered by the trees that left its bag out."""
+        bag = np.pad(_bags(train, units), (0, len(fleet.units) - len(units)), constant_values=-1)
+        return self._apply(scaler, fleet, bag)
+
+    def _apply(self, scaler: Scaler, fleet: Fleet, bag: np.ndarray) -> Features:
+        """Both choices fill one width, so that all folds share a compilation."""
+        learned = scaler.learned
+        if learned["uses_trees"]:
+            features = self._with_trees(learned, fleet, fleet.per_row(bag))
+        else:
+            features = self._with_true_age(scaler, fleet)
+        widths = [len(learned["mean"]) + 1, 5 * scaler.projection.shape[1] + 2]
+        width = max(widths) if self.may_choose else widths[0]
+        return np.pad(features, ((0, 0), (0, width - features.shape[1])))
+
+    def _with_true_age(self, scaler: Scaler, fleet: Fleet) -> Features:
+        age = (fleet.true_age / self.time_scale - scaler.learned["mean"][0]) / scaler.learned[
+            "std"
+        ][0]
+        return np.column_stack([self._history.apply(scaler, fleet), age.astype(np.float32)])
+
+    def _with_trees(self, learned: Mapping, fleet: Fleet, bag: np.ndarray) -> Features:
+        gauges = Gauges(*(learned[name] for name in Gauges._fields))
+        trees = jax.device_put(forest.Trees(*(learned[name] for name in forest.Trees._fields)))
+        blocks, start = [], 0
+        for features in trends(gauges, fleet, self.time_scale):
+            own = bag.take(np.arange(start, start := start + len(features)), mode="clip")
+            guess = _GUESS_GAIN * (np.asarray(_guess(trees, features, own)) - 0.64)
+            scores = (np.asarray(features)[:, : len(learned["mean"])] - learned["mean"]) / learned[
+                "std"
+            ]
+            blocks.append(np.column_stack([scores / np.sqrt(1 + scores**2 / 9), guess]))
+        return np.concatenate(blocks, dtype=np.float32)[: fleet.size]
+
+
+class Auto(Trees):
+    """`Trees` or `History`, whichever does better on bags of the fold's own training units."""
+
+    name = "auto"
+    may_choose = True
+
+
+def _bags(fleet: Fleet, units: Units) -> Int[np.ndarray, " units"]:
+    """Training machines are dealt into bags, those that failed first; the others get -1."""
+    machine = machine_of(fleet)
+    never_failed = np.bincount(machine, ~fleet.censored) == 0
+    is_held_out = np.bincount(machine, units) == 0
+    luck = np.random.default_rng(0).random(len(never_failed))
+    place = np.argsort(np.lexsort((luck, never_failed, is_held_out)))
+    return np.where(units, place[machine] % _BAGS, -1)
+
+
+def _first_of_so_many_rows(fleet: Fleet, units: Units) -> Units:
+    order = np.random.default_rng(0).permutation(len(units))
+    rows_before = np.cumsum((fleet.lengths * units)[order]) - (fleet.lengths * units)[order]
+    failures_before = np.cumsum((units & ~fleet.censored)[order])
+    return ((rows_before < _MOST_ROWS) | (failures_before <= 4 * _BAGS))[np.argsort(order)]
+
+
+def _draw(fleet: Fleet, bag: np.ndarray, time_scale: float) -> _Sample:
+    labels, weights = np.minimum(fleet.rul / time_scale, 1), row_weights(fleet, time_scale)
+    share_below = np.average(labels < 1, weights=weights)
+    preference = np.where(labels < 1, max(0.4 / max(share_below, 1e-6), 1), 1)
+    rows = draw_evenly(weights * preference, _SAMPLE)
+    undone = (1 / preference[rows]).astype(np.float32)
+    return _Sample(rows, labels[rows].astype(np.float32), undone, fleet.per_row(bag)[rows])
+
+
+def _at(blocks: Iterable[Array], rows: np.ndarray) -> np.ndarray:
+    """Some rows, in order, of features that come in blocks."""
+    found, start = [], 0
+    for block in map(np.asarray, blocks):
+        found.append(block[rows[(start <= rows) & (rows < start + len(block))] - start])
+        start += len(block)
+    return np.concatenate(found)
+
+
+def _grow(features: np.ndarray, sample: _Sample) -> forest.Trees:
+    """Tree ``t`` leaves out bag ``t % _BAGS``, unless there is no other."""
+    rng, rows = np.random.default_rng(0), []
+    for tree in range(_TREES):
+        others = np.flatnonzero(sample.bag != tree % _BAGS)
+        others = others if len(others) else np.arange(_SAMPLE)
+        places = (np.arange(_ROWS_A_TREE) + rng.random(_ROWS_A_TREE)) / _ROWS_A_TREE
+        rows.append(others[(places * len(others)).astype(int)])
+    key = jax.random.key(int(sample.rows.sum()) % 2**31)  # so that the folds' forests differ
+    return forest.grow(key, features, sample.labels, sample.weights, np.array(rows, np.int32))
+
+
+@jax.jit
+def _guess(trees: forest.Trees, features: Array, bag: Array) -> Float[Array, " rows"]:
+    left_out = jax.numpy.arange(len(trees.value))[:, None] % _BAGS
+    return forest.answers(trees, features).mean(0, where=(left_out == bag) | (bag < 0))
+
+
+def _smooth_guesses(features: np.ndarray, sample: _Sample) -> np.ndarray:
+    """A quick stand-in for a network on these features: ridge regression on a random layer."""
+    rng, width = np.random.default_rng(0), features.shape[1]
+    mixed = features @ rng.normal(0, width**-0.5, (width, _SMOOTH_FEATURES))
+    hidden = np.tanh(mixed + rng.normal(0, 1, _SMOOTH_FEATURES))
+    basis = np.column_stack([hidden, features.clip(-5, 5), np.full(len(features), 10)])
+    weighted = basis * (sample.weights / sample.weights.sum())[:, None]
+    in_bag = [sample.bag == bag for bag in np.unique(sample.bag)]
+    grams = [weighted[own].T @ basis[own] for own in in_bag]
+    guesses = np.zeros(len(basis))
+    for own, gram in zip(in_bag, grams, strict=True):
+        others = sum(grams) - gram + 1e-3 * np.eye(len(gram))
+        guesses[own] = basis[own] @ np.linalg.solve(others, sample.labels[~own] @ weighted[~own])
+    return guesses
