@@ -25,6 +25,7 @@ _BAGS = 5
 _TREES = 40
 _SAMPLE, _ROWS_A_TREE = 8192, 2048
 _MOST_ROWS = 400_000  # of whole units, from which the sample is drawn
+_MOST_ROWS_SMOOTHED = 50_000
 _GUESS_GAIN = 4 / 0.32  # so large that weight decay leaves the trees' guess alone
 _DECAY_WITH_TREES = 20.0
 _SMOOTH_FEATURES = 192
@@ -60,13 +61,15 @@ class Trees(FeatureSet):
 
     def fit(self, fleet: Fleet, folds: Sequence[Units]) -> list[Scaler]:
         """`History`'s scalers, with each fold's forest and its choice."""
-        scalers = self._history.fit(fleet, folds)
-        with ThreadPoolExecutor(len(folds)) as pool:
-            return list(pool.map(lambda *fold: self._fit_one(fleet, *fold), scalers, folds))
+        fewer = [_up_to(_MOST_ROWS_SMOOTHED, fleet, units) for units in folds]
+        jobs = list(zip(self._history.fit(fleet, fewer), folds, strict=True))
+        first = self._fit_one(fleet, *jobs[0])  # alone, since it compiles what the others use
+        with ThreadPoolExecutor(2) as pool:
+            return [first, *pool.map(lambda job: self._fit_one(fleet, *job), jobs[1:])]
 
     def _fit_one(self, whole: Fleet, scaler: Scaler, units: Units) -> Scaler:
         bag = _bags(whole, units)
-        some = units & _first_of_so_many_rows(whole, units)
+        some = _up_to(_MOST_ROWS, whole, units)
         fleet = whole.take(some)
         sample = _draw(fleet, bag[some], self.time_scale)
         named = self.scaling.named_columns(fleet)
@@ -152,11 +155,12 @@ def _bags(fleet: Fleet, units: Units) -> Int[np.ndarray, " units"]:
     return np.where(units, place[machine] % _BAGS, -1)
 
 
-def _first_of_so_many_rows(fleet: Fleet, units: Units) -> Units:
+def _up_to(rows: int, fleet: Fleet, units: Units) -> Units:
+    """Some of the units at random: about so many rows of them, but at least a few failures."""
     order = np.random.default_rng(0).permutation(len(units))
     rows_before = np.cumsum((fleet.lengths * units)[order]) - (fleet.lengths * units)[order]
     failures_before = np.cumsum((units & ~fleet.censored)[order])
-    return ((rows_before < _MOST_ROWS) | (failures_before <= 4 * _BAGS))[np.argsort(order)]
+    return units & ((rows_before < rows) | (failures_before <= 4 * _BAGS))[np.argsort(order)]
 
 
 def _draw(fleet: Fleet, bag: np.ndarray, time_scale: float) -> _Sample:
