@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -43,7 +44,7 @@ def young_fleet(rng: np.random.Generator, share: float) -> pd.DataFrame:
 @functools.cache
 def trained(share: float, seed: int) -> rj.Run:
     grid = {"early_scale": [6, 10, 18], "late_scale": [4, 8]}
-    return rj.run_sweep(young_fleet(np.random.default_rng([seed, 13]), share), grid=grid)
+    return rj.run_sweep(young_fleet(np.random.default_rng([seed, 14]), share), grid=grid)
 
 
 @functools.cache
@@ -61,11 +62,11 @@ def truth(run: rj.Run, decision: tuple, fleet: rj.data.Fleet) -> tuple[float, fl
     if decision.threshold > -np.inf:
         features = rj.features.Auto(time_scale=run.cap)
         inputs = np.stack([features.apply(scaler, fleet) for scaler in run.scalers], axis=1)
-        is_due |= np.asarray(run.model(decision.row)(inputs)) <= decision.threshold
+        is_due |= np.asarray(jax.jit(run.model(decision.row))(inputs)) <= decision.threshold
     replaced = (
         np.minimum.reduceat(np.where(is_due, fleet.true_age, np.inf), fleet.first) + COSTS.lead_time
     )
-    failed = replaced > fleet.lives.exit
+    failed = replaced >= fleet.lives.exit
     cost = np.where(failed, COSTS.failure, COSTS.replacement)
     return cost.sum() / np.minimum(replaced, fleet.lives.exit).sum(), failed.mean()
 

@@ -80,7 +80,15 @@ def kaplan_meier(lives: Lives) -> Curve:
 
 
 def residual_life(lives: Lives, ages: np.ndarray, cap: float) -> np.ndarray:
-    """The mean life left at some ages, up to ``cap``. No life passes the oldest that was seen."""
+    """The mean life left at some ages, up to ``cap``.
+
+    Units that outlive the records go on failing at the rate of the records' last quarter.
+    """
     curve, last = kaplan_meier(lives), lives.exit.max()
     ahead = curve.area(np.minimum(ages + cap, last)) - curve.area(np.minimum(ages, last))
+    outliving = float(curve.at(np.array(last)))
+    if outliving > 0:
+        rate = max(np.log(curve.at(np.array(0.75 * last)) / outliving), 1e-3) / (0.25 * last)
+        beyond = np.clip(ages + cap - last, 0, cap)
+        ahead = ahead - outliving * np.expm1(-rate * beyond) / rate
     return ahead / np.maximum(curve.before(ages), 1e-12)

@@ -130,7 +130,7 @@ def test_policy_worked_example():
     assert alarms.tolist() == [[90, 90, np.inf], [80, 80, 90]]
     lives = Lives(np.zeros(3), np.full(3, 100.0), np.ones(3, bool), np.ones(3))
     found = analysis.outlook(lives, alarms[0], 200, rj.Costs(10, 1), unseen=0)
-    assert found == approx((12 / 280, 1 / 3, 10, 0))
+    assert found == approx((12 / 280, 1 / 3, 10))
 
 
 def test_sensitivity_of_a_run(run):

@@ -152,7 +152,9 @@ def test_decisions(folder, run, today, tmp_path, cli):
     costs = "--failure-cost", 10, "--replacement-cost", 1, "--lead-time", 30
     assert "perfect foresight" in cli("predict", folder, today, "--out", tmp_path / "o.csv", *costs)
     found = pd.read_csv(tmp_path / "o.csv")
-    assert (found["replace"] == (found.prediction <= slow.threshold)).all()
+    assert (
+        found["replace"] == ((found.prediction <= slow.threshold) | (found.age >= slow.age))
+    ).all()
 
 
 def test_score(tmp_path, cli):

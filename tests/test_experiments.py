@@ -8,7 +8,7 @@ import pytest
 # A machine with an accelerator often has the scientific stack and no way to install more.
 BARE = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["platformdirs", "pooch", "openpyxl", "charset_normalizer"]))
+sys.modules.update(dict.fromkeys(["platformdirs", "pooch", "python_calamine", "charset_normalizer"]))
 runpy.run_module("experiments.accelerator", run_name="__main__")
 """
 

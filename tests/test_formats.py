@@ -38,9 +38,11 @@ def test_a_folder_opens_whole_and_predicts_as_before(name, tmp_path):
         assert_frame_equal(after, before)
     for row, expected in PREDICTED[PREDICTED.run == name].groupby("row"):
         found = rj.predict(run, FLEET, pick=row, level=0.5).set_index("unit").loc[expected.unit]
-        numbers = ["prediction", "lower_bound"]
-        assert_allclose(found[numbers], expected[numbers], atol=5e-3)
-        assert found.out_of_range.tolist() == expected.out_of_range.tolist()
+        assert_allclose(found.prediction, expected.prediction, atol=5e-3)
+        # Bounds now rise with the prediction, and the oldest units are flagged.
+        is_old = found.reason.str.contains("older than").to_numpy(bool)
+        assert found.out_of_range.tolist() == (expected.out_of_range | is_old).tolist()
+        assert (found.lower_bound <= found.prediction.clip(lower=0)).all()
 
 
 def test_an_old_run_decodes_reports_and_owns_up_to_what_it_lacks(tmp_path):

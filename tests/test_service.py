@@ -81,6 +81,34 @@ def test_a_policys_figures_hold_under_censoring_and_late_entry(late, follow_up, 
     assert found.cost_rate == approx(cost, rel=0.12)
 
 
+def test_the_best_age_on_few_failures_does_not_promise_too_much():
+    _, everyone = watched(100_000, seed=999)
+    ratios = []
+    for seed in range(30):
+        lives, never = watched(15, seed)[0], np.full(15, np.inf)
+        found = {age: analysis.outlook(lives, never, age, COSTS) for age in range(5, 100, 2)}
+        age = min(found, key=lambda age: found[age].cost_rate)
+        true = (1 + 9 * np.mean(everyone < age)) / np.minimum(everyone, age).mean()
+        ratios.append(true / found[age].cost_rate)
+    assert 0.85 < np.median(ratios) < 1.2
+
+
+def test_an_alarm_at_the_failure_is_a_miss_and_survivors_have_life_left():
+    lives, life = watched(50)
+    assert analysis.outlook(lives, life, 999, COSTS).missed == approx(1)
+    cohort = lives._replace(exit=life.clip(max=70), failed=life < 70)
+    assert 20 < residual_life(cohort, np.array([70.0]), 30) < 30
+    assert not analysis.lower_bound(np.array([40.0, 90]), np.r_[[np.inf] * 6, 0], 100).any()
+
+
+def test_a_text_that_marks_some_failures_is_no_feature():
+    failed = YOUNG.groupby("unit").failed.transform("any")
+    table = YOUNG.drop(columns="left").assign(
+        shop=np.where(failed & (YOUNG.unit < 20), "north", "")
+    )
+    assert rj.inspect(table).fleet.columns == tuple(SENSORS)
+
+
 def test_a_policys_intervals_hold_the_truth():
     _, everyone = watched(200_000, seed=999)
     missed = np.mean(everyone < 60)

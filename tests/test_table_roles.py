@@ -490,8 +490,8 @@ REAL = {
     "bearings": (17, 17, 9),
     "cells": (55, 55, 17),
     "cracks": (68, 68, 1),
-    "drives": (21_767, 1334, 10),
-    "filters": (50, 50, 3),
+    "drives": (21_767, 1334, 22),
+    "filters": (50, 50, 6),
     "lasers": (15, 15, 1),
     "milling": (15, 15, 10),
 }
@@ -504,9 +504,11 @@ def test_real_fleets_need_no_flag_and_lose_no_sensor(cmapss, name):
         pytest.skip("needs the fleets beside the C-MAPSS folder")
     fleet = load(table).train
     assert (len(fleet.units), np.sum(~fleet.censored), len(fleet.columns)) == REAL[name]
+    numbers = pd.read_parquet(table).select_dtypes("number")
+    sensors = numbers.drop(columns=["unit", "time", "rul", "failed"], errors="ignore")
+    assert fleet.columns[: sensors.shape[1]] == tuple(sensors)
     assert (
-        np.isfinite(fleet.readings).sum()
-        == np.isfinite(pd.read_parquet(table)[[*fleet.columns]]).sum().sum()
+        np.isfinite(fleet.readings[:, : sensors.shape[1]]).sum() == np.isfinite(sensors).sum().sum()
     )
 
 

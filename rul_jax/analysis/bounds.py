@@ -59,9 +59,9 @@ def _margin(
 def lower_bound(predictions: np.ndarray, margins: np.ndarray, cap: float) -> np.ndarray:
     """Apply `safety_margins`. A bound is never above that of a higher prediction.
 
-    A band with too few units takes the widest margin of the others, if it is not the only kind.
+    A band with too few units takes the widest margin of the others.
     """
-    known = margins[np.isfinite(margins)]
+    known = margins[:-1][np.isfinite(margins[:-1])]  # running units alone can fill the last band
     margins = np.where(np.isfinite(margins), margins, known.max() if len(known) else np.inf)
     band = np.digitize(predictions / cap, _BANDS)
     at_later_edges = np.minimum.accumulate(np.r_[_BANDS * cap - margins[1:], np.inf][::-1])[::-1]

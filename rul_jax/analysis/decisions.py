@@ -11,8 +11,7 @@ from rul_jax.survival import Lives, kaplan_meier
 Trajectories = Float[np.ndarray, "units cuts"]
 Ages = Float[np.ndarray, " units"]
 
-_NEAR_MISS = 0.2  # of the spread in the life that is left at a replacement
-_UNSEEN_MISSES = 0.25
+_UNSEEN_BY_ALARM = 0.25  # less than one miss, since near misses already stand for some
 _RESAMPLES = 400
 
 
@@ -32,8 +31,6 @@ class Outlook(NamedTuple):
     """The share of units that fail before they are replaced."""
     wasted: float
     """Mean life thrown away at a planned replacement, up to the age that records reach."""
-    by_limit: float
-    """The share of units that are replaced only for reaching the age limit."""
 
 
 def age_at_alarm(
@@ -44,13 +41,19 @@ def age_at_alarm(
 
 
 def outlook(
-    lives: Lives, planned: Ages, limit: float, costs: Costs, *, unseen: float = _UNSEEN_MISSES
+    lives: Lives,
+    planned: Ages,
+    limit: float,
+    costs: Costs,
+    *,
+    near: float = 0.15,
+    unseen: float = 1.0,
 ) -> Outlook:
     """Replace each unit at its ``planned`` age, or at the ``limit``, unless it fails first.
 
     Failure and replacement are competing ends of a life, whose shares are Aalen and Johansen's.
-    A few dozen failures seldom show a miss that a good policy makes once in fifty. So a near miss
-    counts in part, and so many ``unseen`` misses are added to the failures that were foreseen.
+    A few dozen failures seldom show a miss that a good policy makes once in fifty. So a miss by a
+    share ``near`` of the spread in the life left counts in part, and ``unseen`` misses are added.
     """
     entered = lives.entry < limit
     watched, replaced_at = lives.take(entered), np.minimum(planned[entered], limit)
@@ -62,27 +65,28 @@ def outlook(
     share = -np.diff(curve.share, prepend=1)[step] * weight / np.bincount(step, weight)[step]
 
     by_alarm = replaced_at < limit
-    missed = share @ _misses(watched, replaced_at, by_alarm)[has_ended]
-    foreseen = share @ by_alarm[has_ended]
-    missed = min(missed + foreseen * unseen / (np.sum(watched.failed) + 1), 1)
+    slack = np.where(watched.failed, watched.exit - replaced_at, np.inf)
+    missed = share @ (slack <= 0)[has_ended]
+    if by_alarm.any():
+        missed = max(missed, share @ _near_misses(slack, by_alarm, near)[has_ended])
+        at_stake, trials = _UNSEEN_BY_ALARM * share @ by_alarm[has_ended], np.sum(watched.failed)
+    else:
+        at_stake, trials = 1 - missed, np.sum(watched.exit >= limit)
+    missed = min(missed + unseen * at_stake / (trials + 1), 1)
+
     service = float(curve.area(np.array(limit)))
     lost = float(kaplan_meier(lives).area(lives.exit.max())) - service
-    return Outlook(
-        cost_rate=(missed * costs.failure + (1 - missed) * costs.replacement) / service,
-        missed=missed,
-        wasted=max(lost, 0) / max(1 - missed, 1e-9),
-        by_limit=1 - share @ (ends.exit < limit)[has_ended],
-    )
+    cost = missed * costs.failure + (1 - missed) * costs.replacement
+    return Outlook(cost / service, missed, wasted=max(lost, 0) / max(1 - missed, 1e-9))
 
 
-def _misses(lives: Lives, replaced_at: Ages, by_alarm: np.ndarray) -> np.ndarray:
-    """1 for a unit that fails first, and 0 for one that is replaced well ahead."""
-    slack = np.where(lives.failed, lives.exit - replaced_at, np.inf)
-    foreseen = slack[lives.failed & by_alarm]
+def _near_misses(slack: Ages, by_alarm: np.ndarray, near: float) -> np.ndarray:
+    """From 1 for a unit that fails long before it is replaced, to 0 for one replaced early."""
+    foreseen = slack[np.isfinite(slack) & by_alarm]
     spread = np.ptp(np.quantile(foreseen, [0.16, 0.84])) / 2 if len(foreseen) else 0
-    if not spread > 0:
-        return (slack < 0) * 1.0
-    return np.where(by_alarm, 0.5 - 0.5 * np.tanh(slack / (2 * _NEAR_MISS * spread)), slack < 0)
+    if not near * spread > 0:
+        return (slack <= 0) * 1.0
+    return np.where(by_alarm, 0.5 - 0.5 * np.tanh(slack / (2 * near * spread)), slack <= 0)
 
 
 def outlook_intervals(
@@ -93,7 +97,7 @@ def outlook_intervals(
 
     def resampled() -> Outlook:
         reweighted = lives._replace(weight=lives.weight * rng.exponential(size=len(planned)))
-        return outlook(reweighted, planned, limit, costs, unseen=rng.gamma(_UNSEEN_MISSES))
+        return outlook(reweighted, planned, limit, costs, unseen=rng.exponential())
 
     samples = np.array([resampled()[:2] for _ in range(_RESAMPLES)])
     low, high = np.quantile(samples, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)

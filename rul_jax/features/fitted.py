@@ -160,7 +160,8 @@ def _up_to(rows: int, fleet: Fleet, units: Units) -> Units:
     order = np.random.default_rng(0).permutation(len(units))
     rows_before = np.cumsum((fleet.lengths * units)[order]) - (fleet.lengths * units)[order]
     failures_before = np.cumsum((units & ~fleet.censored)[order])
-    return units & ((rows_before < rows) | (failures_before <= 4 * _BAGS))[np.argsort(order)]
+    is_needed = ~fleet.censored[order] & (failures_before <= 4 * _BAGS)
+    return units & ((rows_before < rows) | is_needed)[np.argsort(order)]
 
 
 def _draw(fleet: Fleet, bag: np.ndarray, time_scale: float) -> _Sample:

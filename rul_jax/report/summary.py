@@ -101,7 +101,7 @@ def against_rules(run: Run) -> list[str]:
             found += f" (95% interval {-gain.high:+.0%} to {-gain.low:+.0%})"
         if row != run.recommended:
             lines.append(f"{found}.")
-        elif rule == "age":
+        elif rule == "age" and run.failures >= FEW_FAILURES:
             lines.insert(0, f"The sensors add nothing to age, so predict uses age alone. {found}.")
         else:
             lines.insert(

@@ -140,8 +140,8 @@ class Run(Record):
     def gain_over(self, rule: str) -> analysis.Interval:
         """The share of a rule's RMSE that the MSE model saves."""
         ours, theirs = self.unit_figures.mse[[self.mse_row, self.rules[rule]]]
-        gain = analysis.paired_gain(ours, theirs, np.sqrt)
-        return analysis.Interval(*np.divide(gain, np.sqrt(theirs.mean())).tolist())
+        gain = analysis.paired_gain(ours, theirs, lambda mse: np.log(mse + 1e-30) / 2)
+        return analysis.Interval(*(-np.expm1(-np.array(gain))).tolist())
 
     @cached_property
     def recommended(self) -> int:

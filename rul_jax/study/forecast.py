@@ -17,6 +17,7 @@ from rul_jax.run.folder import open_run
 from rul_jax.run.run import Run
 from rul_jax.settings import Columns
 from rul_jax.study.policy import Decision
+from rul_jax.survival import kaplan_meier
 
 _UNITS_AT_ONCE = 512
 
@@ -41,7 +42,7 @@ def predict(
     inputs, apply = model.inputs(fleet), jax.jit(model.apply)
     batches = np.split(inputs, range(_UNITS_AT_ONCE, len(inputs), _UNITS_AT_ONCE))
     predictions = np.concatenate([apply(model.params, batch) for batch in batches])
-    reasons, age = np.array(_doubts(run, fleet)), fleet.true_age[fleet.last]
+    reasons, age = np.array(_doubts(run, fleet)), _ages(run, fleet)
     starts_vary = run.is_validated and np.ptp(run.units.lives.entry) > 0
     frame = pd.DataFrame(
         {
@@ -73,6 +74,8 @@ def _lower_bounds(run: Run, row: int, predictions: np.ndarray, level: float) -> 
     def for_all_seeds(values: np.ndarray) -> np.ndarray:
         return np.tile(values, run.settings.seeds)
 
+    if run.failures / (run.failures + 1) < level:
+        return np.zeros_like(predictions)
     weights, cap = run.truth.weights, run.ceiling(row)
     margins = safety_margins(
         np.hstack(run.members.validation[row]),
@@ -85,11 +88,24 @@ def _lower_bounds(run: Run, row: int, predictions: np.ndarray, level: float) -> 
     return lower_bound(predictions, margins, cap).astype(np.float32)
 
 
+def _ages(run: Run, fleet: Fleet) -> np.ndarray:
+    """Each unit's age, counted as the run's lives are."""
+    return (fleet.true_age if run.units.lives.entry.any() else fleet.age)[fleet.last]
+
+
+def _oldest(run: Run) -> float:
+    """Where most units outlive the records, only failures have a known label in their last cap."""
+    lives = run.units.lives
+    if not run.is_validated:
+        return np.inf
+    most_outlive = kaplan_meier(lives).before(np.array(lives.oldest)) > 0.5
+    return lives.oldest - (run.scoring.time_scale if most_outlive else 0)
+
+
 def _doubts(run: Run, fleet: Fleet) -> list[str]:
     features = features_of(run.settings, run.scoring)
     assert features and run.envelope
     scaler, time_scale = run.scalers[0], run.scoring.time_scale
     found = doubts(run.envelope, scaler, fleet, time_scale, needs_history=features.needs_history)
-    oldest = run.units.lives.oldest if run.is_validated else np.inf
-    too_old = np.where(fleet.true_age[fleet.last] > oldest, "older than the records speak for", "")
+    too_old = np.where(_ages(run, fleet) > _oldest(run), "older than the records speak for", "")
     return ["; ".join(filter(None, reasons)) for reasons in zip(found, too_old, strict=True)]

@@ -15,7 +15,8 @@ from rul_jax.survival import Lives, kaplan_meier
 
 _THRESHOLDS, _AGES = 50, 100
 _MOST_ROWS = 8  # of the frontier, since each more is one more chance to be lucky
-_MOST_BY_LIMIT = 0.5
+_MOST_OUTLIVING = 0.7
+_NEAR_IN_CHOOSING = 0.45  # an early threshold costs little and a late one much, so choose warily
 
 
 class Decision(NamedTuple):
@@ -54,23 +55,29 @@ def decide(run: Run | str | Path, costs: Costs) -> Decision:
     )
     within_cap = 0 <= costs.lead_time < run.span
     require(within_cap, f"lead time must be from 0 to under the cap, {run.span:g}")
-    if run.failures < FEW_FAILURES:
-        return _no_policy(run, f"it has {run.failures} failures, and one takes {FEW_FAILURES}")
+    if obstacle := _obstacle(run):
+        advice = f"The data cannot support a replacement policy, so none is given: {obstacle}."
+        return Decision(run.recommended, None, pd.DataFrame(), None, advice)
 
     by_age, by_model = _best_age(run, costs), _best_threshold(run, costs)
     policies = [by_age] if by_model is None else [by_model, by_age]
     best = min(policies, key=lambda policy: policy.outlook.cost_rate)
-    if best.limit == run.units.lives.oldest and best.outlook.by_limit > _MOST_BY_LIMIT:
-        share, oldest = best.outlook.by_limit, best.limit
-        return _no_policy(run, f"{share:.0%} of units outlive its records, at age {oldest:.4g}")
     comparison = _compared(run.units.lives, policies, costs)
     advice = _advice(run, best, comparison.set_index("policy").loc[best.name], by_model)
     return Decision(best.row, best.threshold, comparison, best.limit - costs.lead_time, advice)
 
 
-def _no_policy(run: Run, why: str) -> Decision:
-    advice = f"The data cannot support a replacement policy, so none is given: {why}."
-    return Decision(run.recommended, None, pd.DataFrame(), None, advice)
+def _obstacle(run: Run) -> str | None:
+    """Why no policy's figures could be trusted, if that is so."""
+    lives = run.units.lives
+    outliving = kaplan_meier(lives).before(np.array(lives.oldest))
+    if run.failures < FEW_FAILURES:
+        return f"it has {run.failures} failures, and a policy takes {FEW_FAILURES}"
+    if run.truth.weights is None and run.data.units > run.failures:
+        return "the run left its running units out of validation; sweep again, as in service"
+    if outliving > _MOST_OUTLIVING:
+        return f"{outliving:.0%} of units outlive its records, which reach age {lives.oldest:.4g}"
+    return None
 
 
 def _best_age(run: Run, costs: Costs) -> _Policy:
@@ -94,9 +101,10 @@ def _best_threshold(run: Run, costs: Costs) -> _Policy | None:
         alarms = age_at_alarm(run.members.validation[row].mean(0), run.units.ages, thresholds)
         for threshold, planned in zip(thresholds, alarms + costs.lead_time, strict=True):
             name = f"order when the prediction is at most {threshold:.4g}"
-            found = outlook(lives, planned, lives.oldest, costs)
+            found = outlook(lives, planned, lives.oldest, costs, near=_NEAR_IN_CHOOSING)
             policies.append(_Policy(name, int(row), float(threshold), planned, lives.oldest, found))
-    return min(policies, key=lambda policy: policy.outlook.cost_rate)
+    best = min(policies, key=lambda policy: policy.outlook.cost_rate)
+    return best._replace(outlook=outlook(lives, best.planned, best.limit, costs))
 
 
 def _compared(lives: Lives, policies: list[_Policy], costs: Costs) -> pd.DataFrame:

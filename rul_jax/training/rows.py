@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rul_jax.data.arrays import window_rows
@@ -27,7 +28,7 @@ class Rows(NamedTuple):
     pool: Int[Array, " pool"]
     """The first ``size`` entries are the training rows; padding gives all folds one shape."""
     size: Int[Array, ""]
-    decay: Any = 1.0
+    decay: Any = np.float32(1)
     """A factor on the optimiser's ``weight_decay``, which the features ask for."""
 
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " batch"]:

@@ -154,6 +154,8 @@ def _with_own_endings(sheet: Sheet, line: Timeline, roles: Roles, columns: Colum
     roles = dataclasses.replace(roles, **said, rul_at_end=True)
     roles = dataclasses.replace(roles, kept=(*roles.kept, *map(sheet.named, roles.sensors)))
     roles = find_flags(sheet, line, roles, Columns())
+    if roles.tells_endings and not roles.rul:  # beside a RUL, a flag says only how a life will end
+        roles = dataclasses.replace(roles, rul=sheet.only(names.RUL, sheet.columns, "rul"))
     if roles.rul:
         Countdown.of(sheet, line, roles).require_sound()
     if roles.tells_endings:

@@ -17,7 +17,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError
 
 from rul_jax.data.tables.files.header import NoTable
 from rul_jax.data.tables.files.limits import Tally
@@ -28,7 +27,7 @@ from rul_jax.errors import InputError, require
 
 Table: TypeAlias = str | Path | pd.DataFrame | Sheet
 
-_UNREADABLE = (OSError, ValueError, EOFError, KeyError, RuntimeError, csv.Error, CalamineError)
+_UNREADABLE = (OSError, ValueError, EOFError, KeyError, RuntimeError, csv.Error)
 _CORRUPT = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 _SMALL = 0.1  # a table of other columns is skipped if it has under this share of the cells
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -86,6 +85,8 @@ def _survey(path: Path) -> _Survey:
 
 
 def _encoding(name: str, sample: bytes) -> str:
+    import charset_normalizer  # here, so that a machine that reads no tables can do without it
+
     if sample.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "utf_16"
     matches = charset_normalizer.from_bytes(sample, cp_isolation=[*_ENCODINGS], threshold=9)

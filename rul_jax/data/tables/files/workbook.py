@@ -1,13 +1,14 @@
 """Excel and OpenDocument workbooks, through calamine."""
 
+import contextlib
 import datetime
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from python_calamine import CalamineWorkbook
 
 from rul_jax.data.tables.files import limits
 from rul_jax.data.tables.files.header import HEAD, find_header
@@ -17,13 +18,24 @@ from rul_jax.data.tables.sheet import Sheet
 from rul_jax.errors import require
 
 
-def open_workbook(name: str, path: Path) -> CalamineWorkbook:
+def open_workbook(name: str, path: Path) -> Any:
     """A workbook, once it is known to be small enough."""
     if zipfile.is_zipfile(path):
         require_small_zip(name, path)
         _require_no_stray_cell(name, path)
-    with path.open("rb") as file:
-        return CalamineWorkbook.from_filelike(file)
+    with _calamine() as calamine, path.open("rb") as file:
+        return calamine.CalamineWorkbook.from_filelike(file)
+
+
+@contextlib.contextmanager
+def _calamine() -> Iterator[Any]:
+    """The library, with its errors as ordinary ones."""
+    import python_calamine  # here, so that a machine that reads no tables can do without it
+
+    try:
+        yield python_calamine
+    except python_calamine.CalamineError as error:
+        raise ValueError(error) from error
 
 
 def _require_no_stray_cell(name: str, path: Path) -> None:
@@ -44,9 +56,10 @@ def _require_few_cells(name: str, rows: int, columns: int) -> None:
     )
 
 
-def read_worksheet(name: str, book: CalamineWorkbook, title: str, tally: Tally) -> Sheet:
+def read_worksheet(name: str, book: Any, title: str, tally: Tally) -> Sheet:
     """The table on one worksheet."""
-    worksheet = book.get_sheet_by_name(title, load_merged_cells=True)
+    with _calamine():
+        worksheet = book.get_sheet_by_name(title, load_merged_cells=True)
     _require_few_cells(name, worksheet.total_height, worksheet.total_width)
     tally.add_rows(worksheet.height, worksheet.width)
     rows = worksheet.to_python(skip_empty_area=False)

@@ -16,13 +16,18 @@ def tells_age(reading: Reading, glance: Glance, roles: Roles) -> bool:
     """On a calendar, a unit that starts late is as new as any, and lasts as long."""
     fleet = reading.fleet
     start, span = fleet.start, np.quantile(fleet.life, 0.9)
+    if fleet.machines is not None and (reading.line.time[reading.lives.first] > start).any():
+        return False  # one clock runs through all of a machine's lives
     if np.abs(start).max() <= span / 4:
         return True
-    if start.min() < 0 or start.min() > 20 * span:
+    is_named = names.fits(_AGE, roles.time[0])
+    if start.min() < 0 or (start.min() > 20 * span and not is_named):
         return False
     failed = pd.DataFrame({"start": start, "life": fleet.life})[~fleet.censored]
-    ends_agree = len(failed) > 5 and (failed.start + failed.life).std() < failed.life.std()
-    return bool(ends_agree or _start_worn(reading, glance) or names.fits(_AGE, roles.time[0]))
+    # Where many still run, failures bunch before the day of the export even on a calendar.
+    have_most_failed = len(failed) > max(5, 0.8 * len(start))
+    ends_agree = have_most_failed and (failed.start + failed.life).std() < failed.life.std()
+    return bool(ends_agree or _start_worn(reading, glance) or is_named)
 
 
 def _start_worn(reading: Reading, glance: Glance) -> bool:

@@ -81,7 +81,9 @@ def _kinds(sheet: Sheet, reading: Reading, column: str) -> list[str]:
     within_kinds = units.failed - units.groupby("kind").failed.transform("mean")
     counts = units.kind[units.kind != ""].value_counts()
     common = counts.index[(counts >= _FEWEST_OF_A_KIND) & (counts < len(units))][:_MOST_KINDS]
-    return [] if within_kinds.var() < units.failed.var() / 2 else sorted(common)
+    failing = units.groupby("kind").failed.mean()[counts.index[counts >= 5]]
+    has_doomed_kind = failing.max() > 0.9 and units.failed.mean() < 0.7
+    return [] if has_doomed_kind or within_kinds.var() < units.failed.var() / 2 else sorted(common)
 
 
 def _some_machines(sheet: Sheet, reading: Reading) -> Sheet:
