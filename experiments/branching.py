@@ -58,10 +58,12 @@ def deep() -> Table:
     """The same for models of windows on FD001, with 9 points and 3 folds."""
     grid = {"early_scale": [8, 13, 22], "late_scale": [7, 10, 19]}
     data = dataclasses.replace(rj.data.load("FD001"), test=None)
-    for model in ("mlp", "cnn", "lstm"):
-        options = {"model": model, "features": "window", "grid": grid, "folds": 3}
+    for model, seeds in {"mlp": 3, "cnn": 3, "lstm": 1}.items():
+        options = {"model": model, "features": "window", "grid": grid, "folds": 3, "seeds": seeds}
         sweep = functools.partial(rj.run_sweep, data, **options)
-        yield {"model": model} | compared(sweep(method="branch"), sweep(method="train"))
+        yield {"model": model, "seeds": seeds} | compared(
+            sweep(method="branch"), sweep(method="train")
+        )
 
 
 def blend() -> Table:

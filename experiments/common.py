@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -34,7 +35,11 @@ def main(**parts: Callable[[], Iterable[dict[str, Any]]]) -> None:
 
 def show(name: str, caption: str, rows: Iterable[dict[str, Any]]) -> None:
     """Print rows as a Markdown table."""
-    print(f"## {name}\n\n{caption}\n\n{to_markdown(pd.DataFrame(rows))}\n", flush=True)
+    found = []
+    for row in rows:
+        found.append(row)
+        print(row, file=sys.stderr, flush=True)  # so that a long run shows how far it is
+    print(f"## {name}\n\n{caption}\n\n{to_markdown(pd.DataFrame(found))}\n", flush=True)
 
 
 def seconds(*functions: Callable[[], object], repeats: int = 7, calls: int = 1) -> list[float]:

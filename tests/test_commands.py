@@ -105,7 +105,7 @@ def test_strange_readings_are_flagged_and_ids_stay_text(folder, data, tmp_path, 
     table.loc[table.unit == "2", "sensor_3"] += 9
     table.loc[table.unit == "3", "load"] += 40
     table.loc[(table.unit == "5") & (table.time > 20), "sensor_1"] = np.nan
-    worn = data.train.to_frame().query("unit == '1' and rul < 10").assign(unit="worn")
+    worn = data.train.to_frame().query("unit == '1' and 0 < rul < 10").assign(unit="worn")
     pd.concat([table, worn]).replace({"unit": {"1": "=1+1", "4": "007"}}).to_csv(tmp_path / "t.csv")
     cli("predict", folder, tmp_path / "t.csv", "--out", tmp_path / "out.csv")
     found = pd.read_csv(tmp_path / "out.csv", dtype={"unit": str}, index_col="unit")
@@ -239,8 +239,11 @@ def test_a_config_file_with_own_code_and_a_flag_on_top(data, tmp_path, monkeypat
     run = rj.load_run("run")
     assert run.results.late.tolist()[1:] == [1, 30]
     assert run.settings.seeds == 1
-    assert run.settings.protocol == rj.Protocol(clip_gradients=5, ensemble=False)
-    predict = "predict", "run", "fleet.csv", "--out", "out.csv"
+    assert run.settings.protocol == rj.Protocol(
+        clip_gradients=5, ensemble=False, validation="service"
+    )
+    data.test.to_frame().to_csv("today.csv", index=False)
+    predict = "predict", "run", "today.csv", "--out", "out.csv"
     assert "--features MODULE:NAME" in refused(*predict)
     assert "Ranked by branch" in cli(*predict, "--features", "my_pieces:squares")
 

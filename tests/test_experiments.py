@@ -8,7 +8,8 @@ import pytest
 # A machine with an accelerator often has the scientific stack and no way to install more.
 BARE = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["platformdirs", "pooch", "python_calamine", "charset_normalizer"]))
+absent = ["platformdirs", "pooch", "python_calamine", "charset_normalizer"]
+sys.modules.update(dict.fromkeys(absent))
 runpy.run_module("experiments.accelerator", run_name="__main__")
 """
 

@@ -78,12 +78,13 @@ def _kinds(sheet: Sheet, reading: Reading, column: str) -> list[str]:
     if lives.differs(codes).any() or names.fits(f"{names.OUTCOME}|{names.STATUS}", column):
         return []
     units = pd.DataFrame({"kind": text.cells[codes[lives.first]], "failed": reading.lives.failed})
-    within_kinds = units.failed - units.groupby("kind").failed.transform("mean")
+    failing = units.groupby("kind").failed.transform("mean")
     counts = units.kind[units.kind != ""].value_counts()
     common = counts.index[(counts >= _FEWEST_OF_A_KIND) & (counts < len(units))][:_MOST_KINDS]
-    failing = units.groupby("kind").failed.mean()[counts.index[counts >= 5]]
-    has_doomed_kind = failing.max() > 0.9 and units.failed.mean() < 0.7
-    return [] if has_doomed_kind or within_kinds.var() < units.failed.var() / 2 else sorted(common)
+    is_doomed = units.kind.isin(common) & (failing > 0.9) & (units.failed.mean() < 0.7)
+    marks_failures = is_doomed.sum() > 0.2 * units.failed.sum()
+    explains_most = (units.failed - failing).var() < units.failed.var() / 2
+    return [] if marks_failures or explains_most else sorted(common)
 
 
 def _some_machines(sheet: Sheet, reading: Reading) -> Sheet:
