@@ -18,6 +18,7 @@ def find_conditions(
     """
     labels = np.zeros(len(readings), int)
     jumps = _jumps(readings, labels)
+    squared_steps = np.diff(readings, axis=0) ** 2
     for column in candidates:
         levels = _levels(readings[:, column])
         _, finer, sizes = np.unique(
@@ -25,11 +26,18 @@ def find_conditions(
         )
         if not labels.max() + 1 < len(sizes) <= MAX_CONDITIONS or np.median(sizes) < 20:
             continue
-        finer_jumps = _jumps(readings, finer)
-        others = (jumps > 0) & (np.arange(len(jumps)) != column)
-        if others.any() and np.mean(finer_jumps[others] < jumps[others] / 2) >= 0.25:
-            labels, jumps = finer, finer_jumps
+        # Steps within a level stay as they are, which rules most columns out quickly.
+        at_least = (np.diff(finer) == 0) @ squared_steps / len(squared_steps)
+        if _are_halved(jumps, at_least, column):
+            finer_jumps = _jumps(readings, finer)
+            if _are_halved(jumps, finer_jumps, column):
+                labels, jumps = finer, finer_jumps
     return labels
+
+
+def _are_halved(jumps: np.ndarray, finer_jumps: np.ndarray, column: int) -> bool:
+    others = (jumps > 0) & (np.arange(len(jumps)) != column)
+    return bool(others.any() and np.mean(finer_jumps[others] < jumps[others] / 2) >= 0.25)
 
 
 def _levels(values: np.ndarray) -> np.ndarray:

@@ -65,7 +65,10 @@ class Trees(FeatureSet):
         jobs = list(zip(self._history.fit(fleet, fewer), folds, strict=True))
         first = self._fit_one(fleet, *jobs[0])  # alone, since it compiles what the others use
         with ThreadPoolExecutor(2) as pool:
-            return [first, *pool.map(lambda job: self._fit_one(fleet, *job), jobs[1:])]
+            scalers = [first, *pool.map(lambda job: self._fit_one(fleet, *job), jobs[1:])]
+        # Both choices fill one width, so that all folds share a compilation.
+        width = {"width": np.array(max(map(_width_of, scalers)))}
+        return [scaler._replace(learned={**scaler.learned, **width}) for scaler in scalers]
 
     def _fit_one(self, whole: Fleet, scaler: Scaler, units: Units) -> Scaler:
         bag = _bags(whole, units)
@@ -108,15 +111,12 @@ class Trees(FeatureSet):
         return self._apply(scaler, fleet, bag)
 
     def _apply(self, scaler: Scaler, fleet: Fleet, bag: np.ndarray) -> Features:
-        """Both choices fill one width, so that all folds share a compilation."""
         learned = scaler.learned
         if learned["uses_trees"]:
             features = self._with_trees(learned, fleet, fleet.per_row(bag))
         else:
             features = self._with_true_age(scaler, fleet)
-        widths = [len(learned["mean"]) + 1, 5 * scaler.projection.shape[1] + 2]
-        width = max(widths) if self.may_choose else widths[0]
-        return np.pad(features, ((0, 0), (0, width - features.shape[1])))
+        return np.pad(features, ((0, 0), (0, learned["width"] - features.shape[1])))
 
     def _with_true_age(self, scaler: Scaler, fleet: Fleet) -> Features:
         age = (fleet.true_age / self.time_scale - scaler.learned["mean"][0]) / scaler.learned[
@@ -143,6 +143,11 @@ class Auto(Trees):
 
     name = "auto"
     may_choose = True
+
+
+def _width_of(scaler: Scaler) -> int:
+    uses_trees, latest = scaler.learned["uses_trees"], len(scaler.learned["mean"])
+    return latest + 1 if uses_trees else 5 * scaler.projection.shape[1] + 2
 
 
 def _bags(fleet: Fleet, units: Units) -> Int[np.ndarray, " units"]:

@@ -139,9 +139,18 @@ class Run(Record):
 
     def gain_over(self, rule: str) -> analysis.Interval:
         """The share of a rule's RMSE that the MSE model saves."""
-        ours, theirs = self.unit_figures.mse[[self.mse_row, self.rules[rule]]]
-        gain = analysis.paired_gain(ours, theirs, lambda mse: np.log(mse + 1e-30) / 2)
-        return analysis.Interval(*(-np.expm1(-np.array(gain))).tolist())
+        require_known("rule", rule, self.rules)
+        return self._gains_over_rules[rule]
+
+    @cached_property
+    def _gains_over_rules(self) -> dict[str, analysis.Interval]:
+        mse, gains = self.unit_figures.mse, {}
+        for rule, row in self.rules.items():
+            gain = analysis.paired_gain(
+                mse[self.mse_row], mse[row], lambda x: np.log(x + 1e-30) / 2
+            )
+            gains[rule] = analysis.Interval(*(-np.expm1(-np.array(gain))).tolist())
+        return gains
 
     @cached_property
     def recommended(self) -> int:
