@@ -53,20 +53,17 @@ def split_units(
     cap: float = REFERENCE_CAP,
     in_service: bool = False,
 ) -> Folds:
-    """Deal the machines that failed out evenly at random, and then the others.
+    """`deal` the units into folds, and choose their cuts.
 
     A ``count`` of 0 holds nothing out, so that every model trains on all units. ``in_service``
     cuts all units all through their records, where otherwise failed ones are cut near their end.
     """
     if count == 0:
         return Folds(1, np.full(len(records.units), -1), np.zeros(0, int), np.zeros((0, 1), int))
-    failed, machine = np.flatnonzero(~records.censored), machine_of(records)
+    failed = np.flatnonzero(~records.censored)
     most = most_folds(records)
     require(2 <= count <= most, f"cannot make {count} folds of {most} failed units")
-    never_failed = np.bincount(machine, ~records.censored) == 0
-    luck = np.random.default_rng(seed).random(len(never_failed))
-    place_in_deck = np.argsort(np.lexsort((luck, never_failed)))
-    of_unit = place_in_deck[machine] % count
+    of_unit = deal(records, count, seed, np.ones(len(records.units), bool))
     if isinstance(records, Samples):
         return Folds(count, of_unit, failed, _cuts_as_given(records))
     if in_service:
@@ -88,12 +85,24 @@ def _as_in_service(fleet: Fleet, cap: float, seed: int) -> tuple[np.ndarray, ...
     return units, cuts, weights / weights.mean(), stands_for
 
 
+def deal(
+    records: Fleet | Samples, count: int, seed: int, units: Bool[np.ndarray, " units"]
+) -> Int[np.ndarray, " units"]:
+    """Deal out the machines of some units at random, those that failed first. Others get -1."""
+    machine = _machine_of(records)
+    never_failed = np.bincount(machine, ~records.censored) == 0
+    is_left_out = np.bincount(machine, units) == 0
+    luck = np.random.default_rng(seed).random(len(never_failed))
+    place_in_deck = np.argsort(np.lexsort((luck, never_failed, is_left_out)))
+    return np.where(units, place_in_deck[machine] % count, -1)
+
+
 def most_folds(records: Fleet | Samples) -> int:
     """Each fold needs a failure of its own."""
-    return len(np.unique(machine_of(records)[~records.censored]))
+    return len(np.unique(_machine_of(records)[~records.censored]))
 
 
-def machine_of(records: Fleet | Samples) -> Int[np.ndarray, " units"]:
+def _machine_of(records: Fleet | Samples) -> Int[np.ndarray, " units"]:
     """A machine's lives stay together, unless it is the only one that has failed."""
     machines = records.machines
     if machines is None or len(set(machines[~records.censored])) < 2:

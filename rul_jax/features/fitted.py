@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rul_jax.data import Fleet, Scaler
-from rul_jax.data.folds import machine_of
+from rul_jax.data.folds import deal
 from rul_jax.data.weights import draw_evenly, row_weights
 from rul_jax.features import forest
 from rul_jax.features.base import Features, FeatureSet, Units
@@ -26,7 +26,8 @@ _TREES = 40
 _SAMPLE, _ROWS_A_TREE = 8192, 2048
 _MOST_ROWS = 400_000  # of whole units, from which the sample is drawn
 _MOST_ROWS_SMOOTHED = 50_000
-_GUESS_GAIN = 4 / 0.32  # so large that weight decay leaves the trees' guess alone
+_USUAL_GUESS = 0.64
+_GUESS_GAIN = 12.5  # so large that weight decay leaves the trees' guess alone
 _DECAY_WITH_TREES = 20.0
 _SMOOTH_FEATURES = 192
 
@@ -71,7 +72,7 @@ class Trees(FeatureSet):
         return [scaler._replace(learned={**scaler.learned, **width}) for scaler in scalers]
 
     def _fit_one(self, whole: Fleet, scaler: Scaler, units: Units) -> Scaler:
-        bag = _bags(whole, units)
+        bag = deal(whole, _BAGS, 0, units)
         some = _up_to(_MOST_ROWS, whole, units)
         fleet = whole.take(some)
         sample = _draw(fleet, bag[some], self.time_scale)
@@ -107,8 +108,8 @@ class Trees(FeatureSet):
         self, scaler: Scaler, fleet: Fleet, train: Fleet, units: Units
     ) -> Features:
         """Each training unit is answered by the trees that left its bag out."""
-        bag = np.pad(_bags(train, units), (0, len(fleet.units) - len(units)), constant_values=-1)
-        return self._apply(scaler, fleet, bag)
+        unseen = np.full(len(fleet.units) - len(units), -1)
+        return self._apply(scaler, fleet, np.r_[deal(train, _BAGS, 0, units), unseen])
 
     def _apply(self, scaler: Scaler, fleet: Fleet, bag: np.ndarray) -> Features:
         learned = scaler.learned
@@ -119,22 +120,20 @@ class Trees(FeatureSet):
         return np.pad(features, ((0, 0), (0, learned["width"] - features.shape[1])))
 
     def _with_true_age(self, scaler: Scaler, fleet: Fleet) -> Features:
-        age = (fleet.true_age / self.time_scale - scaler.learned["mean"][0]) / scaler.learned[
-            "std"
-        ][0]
+        mean, std = (scaler.learned[name][0] for name in ("mean", "std"))
+        age = (fleet.true_age / self.time_scale - mean) / std
         return np.column_stack([self._history.apply(scaler, fleet), age.astype(np.float32)])
 
     def _with_trees(self, learned: Mapping, fleet: Fleet, bag: np.ndarray) -> Features:
         gauges = Gauges(*(learned[name] for name in Gauges._fields))
         trees = jax.device_put(forest.Trees(*(learned[name] for name in forest.Trees._fields)))
-        blocks, start = [], 0
-        for features in trends(gauges, fleet, self.time_scale):
-            own = bag.take(np.arange(start, start := start + len(features)), mode="clip")
-            guess = _GUESS_GAIN * (np.asarray(_guess(trees, features, own)) - 0.64)
-            scores = (np.asarray(features)[:, : len(learned["mean"])] - learned["mean"]) / learned[
-                "std"
-            ]
-            blocks.append(np.column_stack([scores / np.sqrt(1 + scores**2 / 9), guess]))
+        blocks = []
+        for i, features in enumerate(trends(gauges, fleet, self.time_scale)):
+            own = bag.take(i * len(features) + np.arange(len(features)), mode="clip")
+            guess = _GUESS_GAIN * (np.asarray(_guess(trees, features, own)) - _USUAL_GUESS)
+            latest = np.asarray(features)[:, : len(learned["mean"])]
+            scores = (latest - learned["mean"]) / learned["std"]
+            blocks.append(np.column_stack([scores / np.sqrt(1 + (scores / 3) ** 2), guess]))
         return np.concatenate(blocks, dtype=np.float32)[: fleet.size]
 
 
@@ -148,16 +147,6 @@ class Auto(Trees):
 def _width_of(scaler: Scaler) -> int:
     uses_trees, latest = scaler.learned["uses_trees"], len(scaler.learned["mean"])
     return latest + 1 if uses_trees else 5 * scaler.projection.shape[1] + 2
-
-
-def _bags(fleet: Fleet, units: Units) -> Int[np.ndarray, " units"]:
-    """Training machines are dealt into bags, those that failed first; the others get -1."""
-    machine = machine_of(fleet)
-    never_failed = np.bincount(machine, ~fleet.censored) == 0
-    is_held_out = np.bincount(machine, units) == 0
-    luck = np.random.default_rng(0).random(len(never_failed))
-    place = np.argsort(np.lexsort((luck, never_failed, is_held_out)))
-    return np.where(units, place[machine] % _BAGS, -1)
 
 
 def _up_to(rows: int, fleet: Fleet, units: Units) -> Units:

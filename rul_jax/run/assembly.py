@@ -92,7 +92,9 @@ def _on_features(problem: Problem) -> list[str]:
     if not isinstance(problem.features, Auto):
         return []
     trees = sum(bool(scaler.learned["uses_trees"]) for scaler in problem.scalers)
-    return [f"Features: {trees} of {len(problem.scalers)} folds chose trees, and the rest history."]
+    return [
+        f"Folds that chose trees as features: {trees}; history: {len(problem.scalers) - trees}."
+    ]
 
 
 def _units(problem: Problem) -> Units:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -73,7 +74,7 @@ def arrays_of(record: Record) -> Arrays:
 def weights_of(record: Record) -> Arrays:
     """Scalers and members' weights, as ``weights.safetensors`` has them."""
     each = [_flat(scaler) for scaler in record.scalers]
-    weights = {name: np.stack([own[name] for own in each]) for own in each[:1] for name in own}
+    weights = jax.tree.map(lambda *by_fold: np.stack(by_fold), *each) if each else {}
     if record.envelope:
         weights |= _under("envelope", record.envelope._asdict())
     for name, stage in record.stages.items():

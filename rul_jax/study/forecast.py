@@ -55,9 +55,11 @@ def predict(
             "reason": reasons,
         }
     )
+    frame = frame.sort_values(["prediction", "lower_bound"], kind="stable")
     if decision and decision.threshold is not None:
-        frame["replace"] = (predictions <= decision.threshold) | (age >= decision.age)
-    return frame.sort_values(["prediction", "lower_bound"], kind="stable", ignore_index=True)
+        frame["replace"] = pd.Series((predictions <= decision.threshold) | (age >= decision.age))
+        frame = frame.sort_values("replace", ascending=False, kind="stable")
+    return frame.reset_index(drop=True)
 
 
 def _read(run: Run, table: Table, columns: Columns) -> Fleet:

@@ -8,7 +8,7 @@ import pandas as pd
 from rul_jax.data.tables import dates, names
 from rul_jax.data.tables.guess.codes import with_codes
 from rul_jax.data.tables.guess.hindsight import find_hindsight
-from rul_jax.data.tables.guess.marks import free_columns, taken_columns
+from rul_jax.data.tables.guess.marks import taken_columns
 from rul_jax.data.tables.lives import column_of
 from rul_jax.data.tables.roles import Roles
 from rul_jax.data.tables.sheet import Sheet
@@ -22,31 +22,34 @@ _FEWEST_OF_A_KIND, _MOST_KINDS = 3, 12
 
 
 def find_sensors(sheet: Sheet, reading: Reading, roles: Roles) -> Roles:
-    """The roles with their sensors and error codes, and with why the rest is left out."""
+    """The roles with their sensors, kinds and error codes, and with why the rest is left out."""
     watched = [sheet.named(Rule.parse(roles.fails_when).column)] if roles.fails_when else []
-    doubted = [column for column in free_columns(sheet, roles) if column not in watched]
-    reasons = {column: _why_not(sheet, reading, roles, column) for column in doubted}
-    left_out = {column: why for column, why in reasons.items() if why}
-    unwanted = {*taken_columns(sheet, roles), *left_out}
-    sensors = [column for column in sheet.columns if column not in unwanted]
-    roles = with_codes(sheet, roles, sensors)
+    certain = [column for column in (*roles.kept, *watched) if sheet.is_numeric(column)]
+    taken = taken_columns(sheet, roles)
+    others = [column for column in sheet.columns if column not in taken]
+    reasons = {c: None if c in certain else _why_not(sheet, reading, roles, c) for c in others}
 
-    examined = dataclasses.replace(roles, sensors=sensors, summarise=roles.summarise and ("mean",))
-    hindsight = (
-        find_hindsight(from_frame(_some_machines(sheet, reading), examined)) if sensors else {}
-    )
-    left_out |= {column: why for column, why in hindsight.items() if column in doubted}
-    sensors = [column for column in sensors if column not in left_out]
-    missing = {column: codes for column, codes in roles.missing.items() if column not in left_out}
-    texts = [column for column, why in left_out.items() if why == "as text"]
+    numeric = [column for column in others if not reasons[column]]
+    roles = with_codes(sheet, roles, numeric)
+    for column, why in _hindsight_in(sheet, reading, roles, numeric).items():
+        reasons[column] = None if column in certain else why
+    texts = [column for column in others if reasons[column] == "as text"]
     kinds = {column: levels for column in texts if (levels := _kinds(sheet, reading, column))}
-    left_out = {column: why for column, why in left_out.items() if column not in kinds}
-    roles = dataclasses.replace(
+
+    sensors = [column for column in others if not reasons[column]]
+    left_out = {column: why for column, why in reasons.items() if why and column not in kinds}
+    hints = [f"{column!r} is left out {why}" for column, why in left_out.items()]
+    hints = [*hints[:4], "see --keep"] if hints else []
+    require(sensors, "; ".join([f"{sheet.name} has no sensor columns", *hints]))
+    missing = {column: codes for column, codes in roles.missing.items() if column not in left_out}
+    return dataclasses.replace(
         roles, sensors=sensors, categories=kinds, missing=missing, left_out=left_out
     )
-    why = "".join(f"; {column!r} is left out {why}" for column, why in list(left_out.items())[:4])
-    require(sensors, f"{sheet.name} has no sensor columns{why}{'; see --keep' if why else ''}")
-    return roles
+
+
+def _hindsight_in(sheet: Sheet, reading: Reading, roles: Roles, columns: list[str]) -> dict:
+    examined = dataclasses.replace(roles, sensors=columns, summarise=roles.summarise and ("mean",))
+    return find_hindsight(from_frame(_some_machines(sheet, reading), examined)) if columns else {}
 
 
 def _why_not(sheet: Sheet, reading: Reading, roles: Roles, column: str) -> str | None:
