@@ -24,6 +24,7 @@ from rul_jax.features.trends import Gauges, fit_gauges, trends
 _BAGS = 5
 _TREES = 40
 _SAMPLE, _ROWS_A_TREE = 8192, 2048
+_LARGE = 2**16  # rows from which the sample is four times as large, and the trees differ more
 _MOST_ROWS = 400_000  # of whole units, from which the sample is drawn
 _MOST_ROWS_SMOOTHED = 50_000
 _USUAL_GUESS = 0.64
@@ -77,7 +78,9 @@ class Trees(FeatureSet):
         fleet = whole.take(some)
         sample = _draw(fleet, bag[some], self.time_scale)
         named = self.scaling.named_columns(fleet)
-        gauges = fit_gauges(fleet, named, sample.rows, self.time_scale)
+        gauges = fit_gauges(
+            fleet, named, sample.rows[:: len(sample.rows) // _SAMPLE], self.time_scale
+        )
         features = _at(trends(gauges, fleet, self.time_scale), sample.rows)
         trees = _grow(features, sample)
 
@@ -162,7 +165,7 @@ def _draw(fleet: Fleet, bag: np.ndarray, time_scale: float) -> _Sample:
     labels, weights = np.minimum(fleet.rul / time_scale, 1), row_weights(fleet, time_scale)
     share_below = np.average(labels < 1, weights=weights)
     preference = np.where(labels < 1, max(0.4 / max(share_below, 1e-6), 1), 1)
-    rows = draw_evenly(weights * preference, _SAMPLE)
+    rows = draw_evenly(weights * preference, 4 * _SAMPLE if fleet.size > _LARGE else _SAMPLE)
     undone = (1 / preference[rows]).astype(np.float32)
     return _Sample(rows, labels[rows].astype(np.float32), undone, fleet.per_row(bag)[rows])
 
@@ -181,7 +184,7 @@ def _grow(features: np.ndarray, sample: _Sample) -> forest.Trees:
     rng, rows = np.random.default_rng(0), []
     for tree in range(_TREES):
         others = np.flatnonzero(sample.bag != tree % _BAGS)
-        others = others if len(others) else np.arange(_SAMPLE)
+        others = others if len(others) else np.arange(len(sample.rows))
         places = (np.arange(_ROWS_A_TREE) + rng.random(_ROWS_A_TREE)) / _ROWS_A_TREE
         rows.append(others[(places * len(others)).astype(int)])
     key = jax.random.key(int(sample.rows.sum()) % 2**31)  # so that the folds' forests differ
@@ -203,8 +206,9 @@ def _smooth_guesses(features: np.ndarray, sample: _Sample) -> np.ndarray:
     weighted = basis * (sample.weights / sample.weights.sum())[:, None]
     in_bag = [sample.bag == bag for bag in np.unique(sample.bag)]
     grams = [weighted[own].T @ basis[own] for own in in_bag]
+    moments = [sample.labels[own] @ weighted[own] for own in in_bag]
     guesses = np.zeros(len(basis))
-    for own, gram in zip(in_bag, grams, strict=True):
+    for own, gram, moment in zip(in_bag, grams, moments, strict=True):
         others = sum(grams) - gram + 1e-3 * np.eye(len(gram))
-        guesses[own] = basis[own] @ np.linalg.solve(others, sample.labels[~own] @ weighted[~own])
+        guesses[own] = basis[own] @ np.linalg.solve(others, sum(moments) - moment)
     return guesses
