@@ -99,7 +99,7 @@ def tables() -> Table:
         with tempfile.TemporaryDirectory() as scratch:
             frame.to_csv(path := Path(scratch) / "fleet.csv", index=False)
             built_in, own, capped = (
-                rj.run_sweep(data, loss="mse", seeds=3, cap=cap)
+                rj.run_sweep(data, loss="mse", cap=cap, validation="end")
                 for data, cap in ((subset, None), (path, None), (path, 125))
             )
         base = built_in.table.val_rmse[0]

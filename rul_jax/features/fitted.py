@@ -200,12 +200,12 @@ def _guess(trees: forest.Trees, features: Array, bag: Array) -> Float[Array, " r
 def _smooth_guesses(features: np.ndarray, sample: _Sample) -> np.ndarray:
     """A quick stand-in for a network on these features: ridge regression on a random layer."""
     rng, width = np.random.default_rng(0), features.shape[1]
-    mixed = features @ rng.normal(0, width**-0.5, (width, _SMOOTH_FEATURES))
-    hidden = np.tanh(mixed + rng.normal(0, 1, _SMOOTH_FEATURES))
-    basis = np.column_stack([hidden, features.clip(-5, 5), np.full(len(features), 10)])
+    kernel = rng.normal(0, width**-0.5, (width, _SMOOTH_FEATURES)).astype(np.float32)
+    hidden = np.tanh(features @ kernel + rng.normal(0, 1, _SMOOTH_FEATURES).astype(np.float32))
+    basis = np.column_stack([hidden, features.clip(-5, 5), np.full_like(sample.labels, 10)])
     weighted = basis * (sample.weights / sample.weights.sum())[:, None]
     in_bag = [sample.bag == bag for bag in np.unique(sample.bag)]
-    grams = [weighted[own].T @ basis[own] for own in in_bag]
+    grams = [(weighted[own].T @ basis[own]).astype(float) for own in in_bag]
     moments = [sample.labels[own] @ weighted[own] for own in in_bag]
     guesses = np.zeros(len(basis))
     for own, gram, moment in zip(in_bag, grams, moments, strict=True):
