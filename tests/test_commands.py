@@ -245,7 +245,7 @@ def test_a_config_file_with_own_code_and_a_flag_on_top(data, tmp_path, monkeypat
     data.test.to_frame().to_csv("today.csv", index=False)
     predict = "predict", "run", "today.csv", "--out", "out.csv"
     assert "--features MODULE:NAME" in refused(*predict)
-    assert "Ranked by branch" in cli(*predict, "--features", "my_pieces:squares")
+    assert "Ranked by branch" in cli(*predict, "--features", "my_pieces:squares", "--pick", "worst")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from rul_jax.data.tables.later import read_in_service
 from rul_jax.errors import require
 from rul_jax.run.design import features_of
 from rul_jax.run.folder import open_run
+from rul_jax.run.own import require_own
 from rul_jax.run.run import Run
 from rul_jax.settings import Columns
 from rul_jax.study.policy import Decision
@@ -105,6 +106,7 @@ def _oldest(run: Run) -> float:
 
 
 def _doubts(run: Run, fleet: Fleet) -> list[str]:
+    require_own(run.settings, "features")  # which a baseline's model has not asked for
     features = features_of(run.settings, run.scoring)
     assert features and run.envelope
     scaler, time_scale = run.scalers[0], run.scoring.time_scale
