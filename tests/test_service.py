@@ -104,7 +104,7 @@ def test_an_alarm_at_the_failure_is_a_miss_and_survivors_have_life_left():
 def test_a_text_that_marks_some_failures_is_no_feature():
     failed = YOUNG.groupby("unit").failed.transform("any")
     table = YOUNG.drop(columns="left").assign(
-        shop=np.where(failed & (YOUNG.unit < 20), "north", "")
+        shop=np.where(failed & (YOUNG.unit < 20), "north", "none")
     )
     assert rj.inspect(table).fleet.columns == tuple(SENSORS)
 

@@ -150,7 +150,7 @@ def test_every_member_is_read_or_named_as_skipped(frame, tmp_path):
     north, south = frame[frame.unit < "004"], frame[frame.unit >= "004"]
     members = {
         "fleet/north.csv.gz": gzip.compress(csv(north).encode()),
-        "fleet/south.csv": csv(south.rename(columns=str.upper).assign(note=None), sep=";"),
+        "fleet/south.csv": csv(south.rename(columns=str.upper).assign(note="a"), sep=";"),
         "fleet/sites.csv": "unit,latitude\n001,48.1\n002,48.3\n",
         "fleet/README.txt": "Exported in 2026, at 10:30.",
         "fleet/plan.pdf": "%PDF 1.4",

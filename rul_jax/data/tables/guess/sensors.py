@@ -87,7 +87,8 @@ def _kinds(sheet: Sheet, reading: Reading, column: str) -> list[str]:
     is_doomed = units.kind.isin(common) & (failing > 0.9) & (units.failed.mean() < 0.7)
     marks_failures = is_doomed.sum() > 0.2 * units.failed.sum()
     explains_most = (units.failed - failing).var() < units.failed.var() / 2
-    return [] if marks_failures or explains_most else sorted(common)
+    is_a_remark = len(counts) < 2 or column in sheet.lacking
+    return [] if is_a_remark or marks_failures or explains_most else sorted(common)
 
 
 def _some_machines(sheet: Sheet, reading: Reading) -> Sheet:
