@@ -25,7 +25,7 @@ def default_run(subset: str, method: str) -> rj.Run:
 
 def volume(run: rj.Run, method: str, train: rj.Run) -> str:
     """A method's hypervolume as a share of train's, both up to the reference point of train."""
-    points = run.sound.loc[run.sound.method == method, train.scoring.columns].to_numpy()
+    points = run.candidates.loc[run.candidates.method == method, train.scoring.columns].to_numpy()
     return f"{rj.analysis.hypervolume(points, train.reference) / train.hypervolumes['train']:.1%}"
 
 

@@ -91,7 +91,9 @@ def swept(train: rj.data.Fleet, leniency: float, rng: np.random.Generator) -> tu
     plan = rj.plan_sweep(rj.Settings(grid=grid, early_scale=13 * unit, late_scale=10 * unit), data)
     (design,) = plan.designs
     head = dataclasses.replace(design.recipe.head, longest=1000.0)
-    design = design._replace(recipe=dataclasses.replace(design.recipe, steps=1000, head=head))
+    design = dataclasses.replace(
+        design, recipe=dataclasses.replace(design.recipe, steps=1000, head=head)
+    )
     return plan._replace(designs=[design]).train(data), design.features
 
 
@@ -99,8 +101,8 @@ def scores_on(run: rj.Run, features, fresh: rj.data.Fleet, rng: np.random.Genera
     """As in validation, each unit is scored all through its life by one fold's models."""
     rows = {"pick": run.row(), **run.baselines}
     found = {name: [] for name in rows}
-    for fold, scaler in enumerate(run.scalers):
-        own = fresh.take(np.arange(FRESH) % len(run.scalers) == fold)
+    for fold, scaler in enumerate(run.variants[0].scalers):
+        own = fresh.take(np.arange(FRESH) % len(run.variants[0].scalers) == fold)
         shares = (np.arange(CUTS) + rng.random((len(own.units), 1))) / CUTS
         cuts = own.first[:, None] + np.rint(own.life[:, None] * shares).astype(int)
         inputs = features.apply(scaler, own)[cuts.ravel()]

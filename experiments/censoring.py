@@ -60,8 +60,10 @@ def truth(run: rj.Run, decision: tuple, fleet: rj.data.Fleet) -> tuple[float, fl
     """The cost rate and the share that fail, if the policy is followed at every cycle."""
     is_due = fleet.true_age >= decision.age
     if decision.threshold > -np.inf:
-        features = rj.features.Auto(time_scale=run.cap)
-        inputs = np.stack([features.apply(scaler, fleet) for scaler in run.scalers], axis=1)
+        features = rj.features.Auto(time_scale=run.scoring.cap)
+        inputs = np.stack(
+            [features.apply(scaler, fleet) for scaler in run.variants[0].scalers], axis=1
+        )
         is_due |= np.asarray(jax.jit(run.model(decision.row))(inputs)) <= decision.threshold
     replaced = (
         np.minimum.reduceat(np.where(is_due, fleet.true_age, np.inf), fleet.first) + COSTS.lead_time

@@ -103,17 +103,20 @@ def drives() -> Table:
     rows = test.first + np.add.reduceat(test.age <= met, test.first) - 1
     today = cut_short(test, rows)
 
-    is_known = ~train.per_row(train.censored) | (train.rul >= run.cap)
+    is_known = ~train.per_row(train.censored) | (train.rul >= run.scoring.cap)
     boosting = HistGradientBoostingRegressor(random_state=0)
-    boosting.fit(rolling_features(train, run.cap)[is_known], train.rul[is_known].clip(max=run.cap))
+    boosting.fit(
+        rolling_features(train, run.scoring.cap)[is_known],
+        train.rul[is_known].clip(max=run.scoring.cap),
+    )
     found = {
         "rul_jax": rj.predict(run, today).set_index("unit").prediction[today.units].to_numpy(),
         "age alone": predicted(run, today, "age"),
         "oldest first": -test.true_age[rows],
-        "boosting": boosting.predict(rolling_features(test, run.cap)[rows]),
+        "boosting": boosting.predict(rolling_features(test, run.scoring.cap)[rows]),
     }
     left = test.rul[rows]
-    failed = ~test.censored & (left < run.cap)
+    failed = ~test.censored & (left < run.scoring.cap)
     for model, predictions in found.items():
         yield {"model": model, "concordance": concordance(predictions, left, failed)}
 

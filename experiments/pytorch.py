@@ -151,10 +151,10 @@ class Trainer:
     def step(self, rows: Tensor) -> None:
         self.optimizer.zero_grad()
         self.objective(rows).backward()
-        self.steady([leaf.grad for leaf in self.params.values()])
+        self.scale_by_ema_norm([leaf.grad for leaf in self.params.values()])
         self.optimizer.step()
 
-    def steady(self, grads: list[Tensor]) -> None:
+    def scale_by_ema_norm(self, grads: list[Tensor]) -> None:
         """Divide each member's gradient by its running norm, as our optimiser does."""
         if self.members == 1:
             norm = nn.utils.get_total_norm(grads, foreach=True)

@@ -122,9 +122,9 @@ class Race(NamedTuple):
 
     def ours(self, job: Job) -> tuple[float, float]:
         members, took = train_members(self.sweep.recipe, self.constants, self.sweep.problem)
-        said = members.answers[0][0, 0, 0, : len(job.cuts), 0].clip(0, 125)
-        rmse = rj.metrics.rmse(said, job.rul[job.cuts].clip(max=125))
-        return took / members.fitted.frozen.size, float(rmse)
+        outputs = members.predictions[0][0, 0, 0, : len(job.cuts), 0].clip(0, 125)
+        rmse = rj.metrics.rmse(outputs, job.rul[job.cuts].clip(max=125))
+        return took / members.fitted.stalled.size, float(rmse)
 
     def run(self, peers: dict[str, Peer], rounds: int) -> dict[str, Any]:
         """Microseconds per member-step, as each way's best round; and how they compare."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import jax
 import jax.experimental
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -14,19 +15,33 @@ Scalar = float | Array
 
 
 def floats(values: ArrayLike) -> Array:
-    """At least float32, so that unsigned labels cannot wrap nor half precision overflow."""
-    values = jnp.asarray(values)
+    """At least float32, so that integer labels cannot wrap nor half precision overflow."""
+    if not isinstance(values, Array):  # JAX would first cut 64-bit integers down to 32
+        values = jnp.asarray(values, float)
     return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
 def errors(predictions: ArrayLike, targets: ArrayLike) -> Array:
     """``prediction - target``, refusing the silent broadcast of ``(N, 1)`` against ``(N,)``."""
-    predictions, targets = floats(predictions), floats(targets)
+    p, t = floats(predictions), floats(targets)
+    require_same_shape(p, t)
+    if any(isinstance(leaf, Array) for leaf in jax.tree.leaves((predictions, targets))):
+        return p - t
+    # Subtracting before the rounding to float32 keeps the small errors of large labels.
+    return floats(np.subtract(predictions, targets, dtype=float))
+
+
+def require_same_shape(predictions: Array, targets: Array) -> None:
+    """Raise `ValueError` unless the shapes are equal."""
     if predictions.shape != targets.shape:
         raise ValueError(
             f"predictions have shape {predictions.shape} but targets have shape {targets.shape}"
         )
-    return predictions - targets
+
+
+def sum_by_group(values: Array, groups: Array, count: int) -> Array:
+    """Add up the last axis within each of ``count`` groups."""
+    return jax.ops.segment_sum(values.T, groups, count).T
 
 
 def on_host() -> contextlib.AbstractContextManager:

@@ -53,7 +53,7 @@ def _add_fields(parser: Any, kind: type) -> None:
         parser.add_argument(f"--{field.name.replace('_', '-')}", **flag)
 
 
-def _add_own_pieces(parser: argparse.ArgumentParser) -> None:
+def _add_custom_code(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("your own code, if the run used any, as MODULE:NAME")
     group.add_argument("--optimizer", metavar="NAME")
     for name in ("model", "features", "loss", "method"):
@@ -103,7 +103,7 @@ def _sensitivity(parser: argparse.ArgumentParser) -> None:
     add("folder", metavar="DIR")
     add("--pick", help="whose training to differentiate: score (default), rmse, knee or a row")
     add("--data", metavar="DATA", help="the run's data, if it has moved")
-    _add_own_pieces(parser)
+    _add_custom_code(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -118,7 +118,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--replacement-cost", type=float, metavar="N", help="cost of a planned replacement")
     add("--lead-time", type=float, metavar="N", help="from order to replacement (default: 0)")
     _add_fields(parser.add_argument_group("tables, where this one differs from the run's"), Columns)
-    _add_own_pieces(parser)
+    _add_custom_code(parser)
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -157,7 +157,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _run(command: str, **options: Any) -> None:
     if command == "inspect":  # which needs no JAX, and so starts in a fraction of the time
-        from rul_jax.data.tables import inspect
+        from rul_jax.tables import inspect
 
         print(inspect(**options))
         return

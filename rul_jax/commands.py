@@ -6,19 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-import rul_jax as rj
 from rul_jax import config
-from rul_jax.data.tables.files import write_csv
-from rul_jax.data.tables.sheet import listed
+from rul_jax.api import comparison, outside, questions, sweeps
 from rul_jax.errors import InputError, require, short
+from rul_jax.files import write_csv
+from rul_jax.maintenance import forecast, policy
+from rul_jax.maintenance.decisions import Costs
 from rul_jax.report.summary import answer
 from rul_jax.report.tables import number, to_text
-from rul_jax.run.own import OWN
+from rul_jax.run.custom import CUSTOM_OPTIONS
+from rul_jax.run.folder import load_run
 from rul_jax.run.run import Run
-from rul_jax.study.external import Scores
-from rul_jax.study.forecast import can_bound
-from rul_jax.study.policy import Decision
+from rul_jax.settings import Columns
+from rul_jax.study.scores import Scores
 from rul_jax.sweep import hosts, join_cluster
+from rul_jax.tables.sheet import listed
 
 _HEADINGS = {
     "elasticities": "Percent change in the validation score per percent added to a scale",
@@ -41,27 +43,27 @@ def sweep(**flags: Any) -> None:
     require("out" in options, "give --out DIR, the folder for the run")
     report_path = Path(options["out"]) / "report.html"
     if options.pop("extend", False):
-        run = rj.extend(options.pop("out"), progress=True, **options)
+        run = sweeps.extend(options.pop("out"), progress=True, **options)
     else:
-        run = rj.run_sweep(progress=True, **options)
+        run = sweeps.run_sweep(progress=True, **options)
     if hosts.is_first():
         print(f"\n{answer(run)}\n\nReport: {report_path}")
 
 
 def _open(folder: str, flags: dict[str, Any]) -> Run:
-    """Open a run with the user's own pieces, which are taken out of ``flags``."""
-    own = {name: flags.pop(name) for name in OWN if name in flags}
-    return rj.load_run(folder, **config.with_code(own))
+    """Open a run with any custom code, which is taken out of ``flags``."""
+    code = {name: flags.pop(name) for name in CUSTOM_OPTIONS if name in flags}
+    return load_run(folder, **config.with_imports(code))
 
 
 def score(as_json: bool = False, **options: Any) -> None:
     """``rul-jax score``."""
-    scores = rj.score(**options)
+    scores = outside.score(**options)
     print(json.dumps(_scores_as_data(scores), indent=1) if as_json else _scores_as_text(scores))
 
 
 def _scores_as_data(scores: Scores) -> dict[str, Any]:
-    """Every model's figures. The first one's stand at the top level too."""
+    """Every model's metrics. The first one's stand at the top level too."""
     estimates, models = {}, {}
     for name, rows in scores.metrics.groupby("model", sort=False):
         shifts = scores.shifts[scores.shifts.model == name].drop(columns="model")
@@ -109,11 +111,11 @@ def sensitivity(folder: str, **options: Any) -> None:
 
     run, skipped = _open(folder, options), ""
     try:
-        found = rj.sensitivity(run, derivatives=True, **options)
+        found = questions.sensitivity(run, derivatives=True, **options)
     except InputError as error:
         if options:
             raise
-        found = rj.sensitivity(run)
+        found = questions.sensitivity(run)
         skipped = f"No derivatives through training (see --pick and --data): {error}.\n"
     if found.derivatives is not None and found.derivatives.empty:
         skipped = f"{_NO_DERIVATIVES}\n"
@@ -132,8 +134,8 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     _require_replaceable(Path(out), b"unit,prediction,lower_bound,")
     run = _open(folder, options)
     decision = _decision(run, options)
-    columns = {name: options.pop(name) for name in vars(rj.Columns()) if name in options}
-    fleet = rj.predict(run, table, decision=decision, columns=rj.Columns(**columns), **options)
+    columns = {name: options.pop(name) for name in vars(Columns()) if name in options}
+    fleet = forecast.predict(run, table, decision=decision, columns=Columns(**columns), **options)
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     write_csv(fleet, Path(out))
 
@@ -148,20 +150,20 @@ def predict(folder: str, table: str, out: str, **options: Any) -> None:
     )
     print(
         f"Ranked by {run.describe(row)}, in {run.data.time_unit}. "
-        f"A prediction of {short(run.ceiling(row))} means at least that. Most urgent:\n"
+        f"A prediction of {short(forecast.ceiling(run, row))} means at least that. Most urgent:\n"
     )
     print(to_text(fleet.head(10).drop(columns="out_of_range")), end="\n\n")
     level = options.get("level", 0.9)
     if unusual := fleet.out_of_range.sum():
         print(f"Units unlike any in training, so unreliable and with no bound: {unusual}.")
-    if not can_bound(run, level):
+    if not forecast.can_bound(run, level):
         print(
             f"Every lower bound is 0: {run.failures} held-out failures are too few for {level:g}."
         )
     print(f"All units in service ({len(fleet):,}): {out}")
 
 
-def _decision(run: Run, flags: dict[str, Any]) -> Decision | None:
+def _decision(run: Run, flags: dict[str, Any]) -> policy.Decision | None:
     """The policy for the costs, which are taken out of ``flags``."""
     names = ("failure_cost", "replacement_cost", "lead_time")
     failure, replacement, lead_time = (flags.pop(name, None) for name in names)
@@ -169,10 +171,10 @@ def _decision(run: Run, flags: dict[str, Any]) -> Decision | None:
         return None
     require(None not in (failure, replacement), "give both --failure-cost and --replacement-cost")
     require("pick" not in flags, "the costs choose the frontier point, so leave out --pick")
-    return rj.decide(run, rj.Costs(failure, replacement, lead_time or 0))
+    return policy.decide(run, Costs(failure, replacement, lead_time or 0))
 
 
-def _print_policy(decision: Decision, fleet: pd.DataFrame) -> None:
+def _print_policy(decision: policy.Decision, fleet: pd.DataFrame) -> None:
     if "replace" not in fleet:
         print(decision.advice, end="\n\n")
         return
@@ -190,9 +192,9 @@ def report(folders: list[str], suffix: str = "svg", out: str | None = None) -> N
         compare(folders, suffix, out)
         return
     require(out is None, "--out is for comparing runs; one run's page goes in its own folder")
-    run = rj.load_run(folders[0])
-    print(rj.summarise(run))
-    print(f"\nReport: {rj.write_report(run, folders[0], suffix)}")
+    run = load_run(folders[0])
+    print(questions.summarise(run))
+    print(f"\nReport: {questions.write_report(run, folders[0], suffix)}")
 
 
 def compare(runs: list[str], suffix: str = "svg", out: str | None = None, **options: Any) -> None:
@@ -204,9 +206,11 @@ def compare(runs: list[str], suffix: str = "svg", out: str | None = None, **opti
     _require_replaceable(path, GENERATOR.encode())
     files = path.with_name(f"{path.stem}-files")
     require(path.exists() or not files.exists(), f"{files} exists; choose another --out")
-    found = rj.compare(_by_name(runs), **options)
+    found = comparison.compare(_by_name(runs), **options)
     print(found.summary())
-    print(f"\nReport: {rj.write_comparison(found, path, suffix)}\nFigures and tables: {files}")
+    print(
+        f"\nReport: {comparison.write_comparison(found, path, suffix)}\nFigures and tables: {files}"
+    )
 
 
 def _by_name(arguments: list[str]) -> dict[str, list[str]]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rul_jax.errors import InputError, require
-from rul_jax.run.own import OWN, map_pieces
-from rul_jax.run.variants import parse_study
+from rul_jax.run.custom import CUSTOM_OPTIONS
+from rul_jax.run.shapes import map_shapes, parse_shapes
 
 
 def sweep_options(flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def sweep_options(flags: Mapping[str, Any]) -> dict[str, Any]:
         given["grid"] = _pairs("--grid", "NAME=VALUES, such as late_scale=5,10,20", given["grid"])
     if "metrics" in given:
         given["metrics"] = _pairs("--metrics", "NAME=MODULE:FUNCTION", given["metrics"])
-    return with_code(options | given)
+    return with_imports(options | given)
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
@@ -47,11 +47,14 @@ def _pairs(flag: str, form: str, texts: Sequence[str]) -> dict[str, str]:
     return pairs
 
 
-def with_code(options: Mapping[str, Any]) -> dict[str, Any]:
+def with_imports(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options with each ``MODULE:NAME`` replaced by the thing itself."""
-    found = {name: _imported(value) if name in OWN else value for name, value in options.items()}
+    found = {
+        name: _imported(value) if name in CUSTOM_OPTIONS else value
+        for name, value in options.items()
+    }
     if isinstance(found.get("grid"), dict | list):
-        found["grid"] = map_pieces(lambda _, piece: _imported(piece), parse_study(found["grid"]))
+        found["grid"] = map_shapes(lambda _, value: _imported(value), parse_shapes(found["grid"]))
     return found
 
 

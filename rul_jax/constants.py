@@ -74,7 +74,7 @@ def sweeps(**grid: Sequence[float]) -> Callable[[Function], Function]:
     """Give a loss the grid that it sweeps when none is asked for.
 
     The grid and the loss's defaults are stated for C-MAPSS. On other data, those annotated as a
-    `Time`, an `EarlyScale` or a `LateScale` are stretched to the data's own scales.
+    `Time`, an `EarlyScale` or a `LateScale` are rescaled to the data's own scales.
     """
 
     def attach(loss: Function) -> Function:

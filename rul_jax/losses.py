@@ -27,6 +27,7 @@ from rul_jax.constants import (
 
 # Past this exponent the squared gradient, which Adam keeps, heads for float32 overflow.
 _MAX_EXPONENT = 15.0
+_FAR = 1e20  # beyond any error
 
 ASYMMETRY = {"symmetric": 1.0, "mild": 1.3, "strong": 2.0}
 """Named values of ``alpha_late`` for `asymmetric_mse`."""
@@ -56,7 +57,8 @@ def _exp_then_tangent_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array
 def _nasa(d: Array, early_scale: Scalar, late_scale: Scalar, beyond: Scalar) -> Array:
     # Select the scale before exponentiating: `where` would pass on the other branch's NaN gradient.
     rate = jnp.where(d < 0, -1 / early_scale, 1 / late_scale)
-    return _exp_then_tangent(d * rate, jnp.minimum(beyond * jnp.abs(rate), _MAX_EXPONENT))
+    finite = jnp.minimum(beyond, _FAR)  # an infinite factor would turn a zero gradient into NaN
+    return _exp_then_tangent(d * rate, jnp.minimum(finite * jnp.abs(rate), _MAX_EXPONENT))
 
 
 def mse(predictions: ArrayLike, targets: ArrayLike) -> Array:
@@ -106,7 +108,9 @@ def asymmetric_mse(
     alpha_early: Positive = 1.0,
     alpha_late: Positive = ASYMMETRY["mild"],
 ) -> Array:
-    """``alpha * d**2``. It finds the ``alpha_early / (alpha_early + alpha_late)`` expectile.
+    """``alpha * d**2``: the asymmetric least squares of Newey and Powell (1987).
+
+    Its minimiser is the ``alpha_early / (alpha_early + alpha_late)`` expectile.
 
     >>> asymmetric_mse(jnp.array([8, 12]), jnp.array([10, 10]), alpha_late=2).tolist()
     [4.0, 8.0]
@@ -172,6 +176,8 @@ def blend(
 def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: Quantile = 0.4) -> Array:
     """``quantile * |d|`` early, ``(1 - quantile) * d`` late. Its minimiser is that quantile.
 
+    It is the check loss of quantile regression (Koenker and Bassett, 1978).
+
     >>> pinball(jnp.array([6, 14]), jnp.array([10, 10]), quantile=0.25).tolist()
     [1.0, 3.0]
     """
@@ -181,9 +187,9 @@ def pinball(predictions: ArrayLike, targets: ArrayLike, *, quantile: Quantile = 
 
 @sweeps(late_scale=(5, 7, 10, 15, 25, 40, 70, 120))
 def linex(predictions: ArrayLike, targets: ArrayLike, *, late_scale: LateScale = 10.0) -> Array:
-    """Varian's ``exp(x) - x - 1`` with ``x = d / late_scale``: linear early, exponential late.
+    """``exp(x) - x - 1`` with ``x = d / late_scale``: linear early, exponential late.
 
-    Like `nasa`, it follows its tangent once the exponent passes 15.
+    From Varian (1975). Like `nasa`, it follows its tangent once the exponent passes 15.
     """
     x = errors(predictions, targets) / late_scale
     return _exp_then_tangent(x, _MAX_EXPONENT) - x
@@ -198,7 +204,7 @@ def asymmetric_huber(
     alpha_early: Positive = 1.0,
     alpha_late: Positive = ASYMMETRY["mild"],
 ) -> Array:
-    """``alpha`` times Huber's loss: ``d**2 / 2`` within ``delta``, then its tangent."""
+    """``alpha`` times the loss of Huber (1964): ``d**2 / 2`` within ``delta``, then linear."""
     d = errors(predictions, targets)
     inside = jnp.clip(d, -delta, delta)
     return jnp.where(d < 0, alpha_early, alpha_late) * inside * (d - inside / 2)
@@ -207,7 +213,7 @@ def asymmetric_huber(
 def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: NonNegative = 2.0) -> Array:
     """``-(1 - p)**gamma * log p``, where ``p`` is the softmax probability of the integer label.
 
-    ``gamma=0`` is cross-entropy. From Lin et al. (2017).
+    ``gamma=0`` is cross-entropy, and a label that is no class gives NaN. From Lin et al. (2017).
 
     >>> float(focal(jnp.zeros(2), 1))  # doctest: +NUMBER
     0.1733
@@ -218,7 +224,8 @@ def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: NonNegative = 2.0) -> 
     chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
     log_p = jnp.sum(jax.nn.log_softmax(logits), axis=-1, where=chosen)
     # The floor keeps the gradient finite at p = 1 when gamma < 1.
-    return -(jnp.maximum(-jnp.expm1(log_p), 1e-12) ** gamma) * log_p
+    loss = -(jnp.maximum(-jnp.expm1(log_p), 1e-12) ** gamma) * log_p
+    return jnp.where(chosen.any(-1), loss, jnp.nan)
 
 
 LOSSES: dict[str, Callable] = {

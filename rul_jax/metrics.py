@@ -1,4 +1,4 @@
-"""Figures of merit. Each takes ``(predictions, targets)`` and reduces them to one number.
+"""Metrics, as pure functions. Each takes ``(predictions, targets)`` and reduces them to one number.
 
 The trajectory metrics of Saxena et al. (2010) take one unit's rows in time order; ``vmap`` them
 over units.
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from rul_jax._arrays import Scalar, errors, floats
+from rul_jax._arrays import Scalar, errors, floats, require_same_shape
 
 
 def rmse(predictions: ArrayLike, targets: ArrayLike) -> Array:
@@ -29,8 +29,7 @@ def bias(predictions: ArrayLike, targets: ArrayLike) -> Array:
 
 def late_share(predictions: ArrayLike, targets: ArrayLike) -> Array:
     """Share of predictions above their target. An exact one, as at the cap, is not counted."""
-    d = errors(predictions, targets)
-    return jnp.mean(d > 0, dtype=d.dtype)
+    return jnp.mean(jnp.heaviside(errors(predictions, targets), 0))
 
 
 def nasa_terms(
@@ -86,6 +85,14 @@ def phm2021_score(predictions: ArrayLike, targets: ArrayLike) -> Array:
     return (rmse(predictions, targets) + mean_nasa_score(predictions, targets)) / 2
 
 
+def _trajectory(predictions: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
+    """One unit's errors and its true RUL."""
+    d = errors(predictions, targets)
+    if d.ndim != 1:
+        raise ValueError(f"a trajectory metric takes one unit's rows, not shape {d.shape}")
+    return d, floats(targets)
+
+
 def prognostic_horizon(
     predictions: ArrayLike, targets: ArrayLike, *, band: Scalar, first_entry: bool = False
 ) -> Array:
@@ -98,14 +105,16 @@ def prognostic_horizon(
     >>> [int(prognostic_horizon(rul + errors, rul, band=2, first_entry=x)) for x in (False, True)]
     [10, 30]
     """
-    outside = jnp.abs(errors(predictions, targets)) > band
+    d, targets = _trajectory(predictions, targets)
+    outside = jnp.abs(d) > band
     stays_inside = jnp.cumsum(outside[::-1])[::-1] == 0
-    return jnp.max(floats(targets), where=~outside if first_entry else stays_inside, initial=0)
+    horizon = jnp.max(targets, where=~outside if first_entry else stays_inside, initial=0)
+    return jnp.where(jnp.isnan(d).any(), jnp.nan, horizon)
 
 
 def relative_accuracy(predictions: ArrayLike, targets: ArrayLike, *, at: Scalar = 0.5) -> Array:
     """``1 - |d| / target`` at the share ``at`` (lambda) of the way from first row to failure."""
-    d, targets = errors(predictions, targets), floats(targets)
+    d, targets = _trajectory(predictions, targets)
     row = jnp.argmin(jnp.where(targets > 0, jnp.abs(targets - (1 - at) * targets[0]), jnp.inf))
     return 1 - jnp.abs(d[row]) / targets[row]
 
@@ -119,17 +128,17 @@ def alpha_lambda(
 
 def convergence(predictions: ArrayLike, targets: ArrayLike) -> Array:
     """Distance from the first row to the centroid of the area under ``|d|``. Lower is faster."""
-    height = jnp.abs(errors(predictions, targets))[:-1]
-    time = floats(targets)[0] - floats(targets)
+    d, targets = _trajectory(predictions, targets)
+    height, time = jnp.abs(d[:-1]), targets[0] - targets
     area = height * jnp.diff(time)
     moments = jnp.array([area @ (time[1:] + time[:-1]), area @ height]) / 2
     return jnp.linalg.norm(moments) / jnp.where(area.sum() > 0, area.sum(), 1)
 
 
 def macro_f1(predictions: ArrayLike, targets: ArrayLike, *, classes: int) -> Array:
-    """Mean F1 over the integer classes that occur in either argument."""
-    said, true = (
-        jax.nn.one_hot(jnp.ravel(jnp.asarray(x)), classes) for x in (predictions, targets)
-    )
-    seen = said.sum(0) + true.sum(0)
-    return jnp.mean(2 * (said * true).sum(0) / jnp.maximum(seen, 1), where=seen > 0)
+    """Mean F1 over the integer classes that occur in either argument; NaN if one is no class."""
+    predicted, true = (jax.nn.one_hot(floats(x), classes) for x in (predictions, targets))
+    require_same_shape(predicted[..., 0], true[..., 0])
+    hits, seen = (x.reshape(-1, classes).sum(0) for x in (predicted * true, predicted + true))
+    f1 = jnp.mean(2 * hits / jnp.maximum(seen, 1), where=seen > 0)
+    return jnp.where((predicted.any(-1) & true.any(-1)).all(), f1, jnp.nan)

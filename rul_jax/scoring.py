@@ -1,5 +1,6 @@
-"""From predictions to figures: many sets of predictions at once, in float64."""
+"""From predictions to metrics: many sets of predictions at once, in float64."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -7,18 +8,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from rul_jax import analysis, metrics
-from rul_jax._arrays import exact
-from rul_jax.data.fleet import REFERENCE_CAP
-from rul_jax.data.weights import draw_evenly
+from rul_jax._arrays import exact, sum_by_group
+from rul_jax.analysis.uncertainty import systematic_sample
 from rul_jax.errors import require, require_known
+from rul_jax.settings import NASA_SCALES, REFERENCE_CAP
 
 METRICS = ("rmse", "score", "mae", "bias", "late")
-"""The figures that every run has."""
+"""The metrics that all results have."""
 
 _PICKS = ("knee", "limit", "shift", "MSE")  # an axis lends its name to a pick, so these are taken
 _BLOCK = 2**23  # predictions scored in one call, which bounds the scratch space
@@ -29,17 +31,24 @@ class Scoring:
     """How predictions are judged. These constants are apart from those that models train with."""
 
     cap: float = REFERENCE_CAP
-    early_scale: float = 13.0
-    late_scale: float = 10.0
-    metrics: Mapping[str, Callable] = field(default_factory=dict)
-    """More figures, each ``(predictions, targets) -> a number, or one per sample``."""
+    early_scale: float = NASA_SCALES[0]
+    late_scale: float = NASA_SCALES[1]
+    metrics: Mapping[str, Callable | None] = field(default_factory=dict)
+    """Custom metrics, each ``(predictions, targets) -> a number, or one per sample``.
+
+    ``None`` stands for one whose values were stored, and whose code is not at hand.
+    """
     axes: tuple[str, ...] = ("rmse", "score")
-    """The frontier's two figures. Lower is better in both."""
+    """The frontier's two metrics. Lower is better in both."""
     clip: bool = True
     ensemble: bool = True
-    """Whether test figures are of the members' mean prediction, or the mean of single members'."""
+    """Whether test metrics are of the members' mean prediction, or the mean of single members'."""
     usual_life: float = REFERENCE_CAP
     """What `time_scale` is where there is no cap."""
+    longest: float = REFERENCE_CAP
+    """The highest label."""
+    max_late: float | None = None
+    """The share of late predictions that the ``limit`` pick may have."""
 
     def __post_init__(self) -> None:
         for name in self.metrics:
@@ -60,26 +69,30 @@ class Scoring:
         return self.cap if math.isfinite(self.cap) else self.usual_life
 
     @property
+    def span(self) -> float:
+        """The size of the labels: the cap, or with none the highest label."""
+        return self.cap if math.isfinite(self.cap) else self.longest
+
+    @property
     def columns(self) -> list[str]:
-        """The columns of the axes' validation figures."""
+        """The columns that hold the axes' validation metrics."""
         return [f"val_{axis}" for axis in self.axes]
+
+    @property
+    def primary(self) -> str:
+        """The metric that the default pick is best in: ``score``, or else the first axis."""
+        return "score" if "score" in self.axes else self.axes[0]
 
     def try_metrics(self) -> None:
         """Call each of the `metrics` once, so that a faulty one fails before any training."""
         targets = np.linspace(0.1, 1, 8) * self.time_scale
         for name, metric in self.metrics.items():
             require(callable(metric), f"the metric {name} must be a function, not {metric!r}")
-            _own(name, metric, targets[::-1], targets)
-
-    def by_unit(
-        self, predictions: np.ndarray, rul: np.ndarray, weights: np.ndarray | None = None
-    ) -> "UnitFigures":
-        """`unit_figures` against the capped labels."""
-        return unit_figures(predictions, self.targets(rul), weights, cap=self.cap, **self.scales)
+            _custom(name, metric, targets[::-1], targets)
 
     def targets(self, rul: np.ndarray) -> np.ndarray:
         """Capped labels."""
-        return np.minimum(rul, np.float32(self.cap))
+        return np.minimum(rul, float(self.cap))
 
     def bounds(self, training_cap: Any) -> tuple[float, Any]:
         """The range of predictions: from 0 to the lower of the training and the scoring cap."""
@@ -87,42 +100,73 @@ class Scoring:
             return -math.inf, np.full(np.shape(training_cap), np.inf, np.float32)
         return 0.0, np.minimum(training_cap, self.cap).astype(np.float32)
 
+    def by_unit(
+        self,
+        predictions: Float[np.ndarray, "rows seeds units cuts"],
+        rul: np.ndarray,
+        weights: np.ndarray | None = None,
+        unit: Int[np.ndarray, " cuts"] | None = None,
+    ) -> "UnitMetrics":
+        """Each unit's mean squared error, mean score and so on, against the capped labels.
+
+        Where units differ in their number of cases, lay all cases along the last axis and give the
+        ``unit`` of each. The axis before it then holds repeated predictions of the same cases.
+        """
+        weights = np.ones(rul.shape) if weights is None else weights
+        below_cap = rul < float(self.cap)  # a label at the cap says only "at least this"
+        shared = self.targets(rul), weights, below_cap, self.scales, unit
+        units = 0 if unit is None else int(unit.max()) + 1
+        rows = max(_BLOCK // max(predictions[0].size, 1), 1)
+        with exact():
+            blocks = [
+                jax.device_get(_by_unit(predictions[start : start + rows], *shared, units))
+                for start in range(0, len(predictions), rows)
+            ]
+        return UnitMetrics(*map(np.concatenate, zip(*blocks, strict=True)))
+
 
 class Truth(NamedTuple):
-    """Uncapped labels. A test case is a test unit's last row, or a row of prepared arrays."""
+    """Uncapped labels. A case is one labelled moment of one unit, at which it is predicted."""
 
-    validation: Float[np.ndarray, "units cuts"]
-    test: Float[np.ndarray, " cases"]
-    weights: Float[np.ndarray, "units cuts"] | None = None
-    """Of the validation cuts, with a mean of 1. A running unit's label is only a lower bound."""
+    validation: Float[np.ndarray, "*cases"]
+    """A sweep's cases are ``[unit, cut]``. Those of `rul_jax.from_predictions` are flat."""
+    test: Float[np.ndarray, " test_cases"]
+    weights: Float[np.ndarray, "*cases"] | None = None
+    """Of the validation cases, with a mean of 1. It is 0 where a label is only a lower bound."""
 
     @property
     def is_censored(self) -> bool:
-        """Whether some validation labels are not known, so that uncapped figures cannot be."""
+        """Whether some validation labels are not known, so that uncapped metrics cannot be."""
         return self.weights is not None and not self.weights.all()
 
-    def evenly(self, values: Shaped[np.ndarray, "*rest units cuts"]) -> np.ndarray:
-        """The values at validation cuts that are drawn by weight, so that each counts the same."""
-        flat = values.reshape(*values.shape[:-2], self.validation.size)
+    def evenly(self, values: Shaped[np.ndarray, "..."]) -> np.ndarray:
+        """The values at validation cases that are drawn by weight, so that each counts the same."""
+        leading = values.shape[: values.ndim - self.validation.ndim]
+        flat = values.reshape(*leading, self.validation.size)
         if self.weights is None:
             return flat
-        return flat[..., draw_evenly(self.weights.ravel(), self.weights.size)]
+        return flat[..., systematic_sample(self.weights.ravel(), self.weights.size)]
 
 
 class Predictions(NamedTuple):
     """Every member's predictions, for each row of a table."""
 
-    validation: Float[np.ndarray, "rows seeds units cuts"]
+    validation: Float[np.ndarray, "rows seeds *cases"]
     """Each unit is predicted by the fold that held it out."""
-    test: Float[np.ndarray, "rows folds seeds cases"]
+    test: Float[np.ndarray, "rows folds seeds test_cases"]
 
     def take(self, rows: Any) -> "Predictions":
-        """Those of some rows."""
+        """The predictions of some rows."""
         return Predictions(self.validation[rows], self.test[rows])
 
+    @classmethod
+    def concatenate(cls, parts: "list[Predictions]") -> "Predictions":
+        """The rows of all the parts, one after another."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-class UnitFigures(NamedTuple):
-    """Means over each unit's cuts, of their figures times their weights."""
+
+class UnitMetrics(NamedTuple):
+    """Each unit's part of the weighted mean over cases, which is the mean of these."""
 
     mse: Float[np.ndarray, "rows seeds units"]
     score: Float[np.ndarray, "rows seeds units"]
@@ -137,116 +181,94 @@ class UnitFigures(NamedTuple):
         return dict(zip(METRICS, [np.sqrt(mse), *others], strict=True))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="units")
 def _by_unit(
-    predictions: Array, targets: Array, weights: Array, cap: Array, scales: dict
-) -> UnitFigures:
-    could_be_late = targets < cap  # a label at the cap says only "at least this"
-    counts_as = could_be_late / jax.numpy.maximum((weights * could_be_late).mean(), 1e-30)
+    predictions: Array,
+    targets: Array,
+    weights: Array,
+    below_cap: Array,
+    scales: dict,
+    unit: Array | None,
+    units: int,
+) -> UnitMetrics:
+    late_weights = below_cap / jnp.maximum((weights * below_cap).mean(), 1e-30)
+
+    def reduce(terms: Array) -> Array:
+        weighted = jnp.where(weights > 0, weights * terms, 0)
+        if unit is None:
+            return weighted.mean(-1)
+        return sum_by_group(weighted.mean(-2), unit, units) * (units / len(unit))
 
     def one_row(row: Array) -> list[Array]:
-        p, t = jax.numpy.broadcast_arrays(row.astype(float), targets)
+        p, t = jnp.broadcast_arrays(row.astype(float), targets)
         d = p - t
-        terms = d**2, metrics.nasa_terms(p, t, **scales), abs(d), d, (d > 0) * counts_as
-        return [jax.numpy.where(weights > 0, weights * term, 0).mean(-1) for term in terms]
+        is_late = jnp.heaviside(d, 0) * late_weights
+        return [*map(reduce, (d**2, metrics.nasa_terms(p, t, **scales), abs(d), d, is_late))]
 
-    return UnitFigures(*jax.lax.map(one_row, predictions))
-
-
-def unit_figures(
-    predictions: Float[np.ndarray, "rows seeds units cuts"],
-    targets: Float[np.ndarray, "units cuts"],
-    weights: Float[np.ndarray, "units cuts"] | None = None,
-    *,
-    cap: float = math.inf,
-    **scales: float,
-) -> UnitFigures:
-    """The mean squared error, the mean score and so on, of each unit."""
-    rows = max(_BLOCK // max(predictions[0].size, 1), 1)
-    weights = np.ones(targets.shape) if weights is None else weights
-    shared = targets, weights, np.float32(cap), scales
-    with exact():
-        blocks = [
-            jax.device_get(_by_unit(predictions[start : start + rows], *shared))
-            for start in range(0, len(predictions), rows)
-        ]
-    return UnitFigures(*map(np.concatenate, zip(*blocks, strict=True)))
+    return UnitMetrics(*jax.lax.map(one_row, predictions))
 
 
 def evaluate(predictions: Predictions, truth: Truth, scoring: Scoring) -> pd.DataFrame:
-    """A row of figures for each row of predictions; NaN where there are no such units.
+    """A row of metrics for each row of predictions; NaN where there are no such units.
 
     ``val_*`` pools the errors of all seeds, and its score is a mean. The ``test_*`` score is a sum.
     """
     members = predictions.test
     if scoring.ensemble:
         members = members.mean((1, 2), keepdims=True)
-    rows, folds, seeds, cases = members.shape
-    tested = figures_on_test(members.reshape(rows, folds * seeds, cases), truth.test, scoring)
-    validated = _validation_figures(predictions.validation, truth, scoring)
-    columns = {f"val_{name}": values for name, values in validated.items()}
-    columns |= {f"test_{name}": values.mean(1) for name, values in tested.items()}
-    return pd.DataFrame(columns)
+    validated = validation_metrics(predictions.validation, truth, scoring)
+    tested = member_test_metrics(members, truth, scoring)
+    return pd.DataFrame(validated | {name: x.mean((1, 2)) for name, x in tested.items()})
 
 
-def on_frontier(figures: pd.DataFrame, scoring: Scoring) -> np.ndarray:
+def on_frontier(table: pd.DataFrame, scoring: Scoring) -> np.ndarray:
     """Which rows no other row beats on both of the validation axes."""
-    return analysis.non_dominated(figures[scoring.columns].to_numpy(float))
+    return analysis.non_dominated(table[scoring.columns].to_numpy(float))
 
 
-def figures_on_test(
-    predictions: Float[np.ndarray, "rows models cases"], rul: np.ndarray, scoring: Scoring
-) -> dict[str, Float[np.ndarray, "rows models"]]:
-    """Each model's figures on the test cases, with the score as a sum."""
-    if not rul.size:
-        return _no_figures(scoring, predictions.shape[:2])
-
-    def standard(scoring: Scoring) -> dict[str, np.ndarray]:
-        found = scoring.by_unit(predictions[:, :, None], rul[None]).pooled(2)
-        return found | {"score": found["score"] * len(rul)}
-
-    targets = scoring.targets(rul)
-    own = {
-        name: np.array([[_own(name, metric, p, targets) for p in row] for row in predictions])
-        for name, metric in scoring.metrics.items()
-    }
-    return _together(standard(scoring), standard(replace(scoring, cap=math.inf)), own)
-
-
-def _validation_figures(
-    predictions: np.ndarray, truth: Truth, scoring: Scoring
+def validation_metrics(
+    predictions: Float[np.ndarray, "rows seeds *cases"], truth: Truth, scoring: Scoring
 ) -> dict[str, Float[np.ndarray, " rows"]]:
-    rul = truth.validation
-    if not rul.size:
-        return _no_figures(scoring, predictions.shape[:1])
-
-    def standard(scoring: Scoring) -> dict[str, np.ndarray]:
-        return scoring.by_unit(predictions, rul, truth.weights).pooled((1, 2))
-
-    targets = scoring.targets(rul)
-    own = {
-        name: np.array(
-            [_own(name, metric, *map(truth.evenly, (row, targets))) for row in predictions]
-        )
-        for name, metric in scoring.metrics.items()
-    }
-    unknown = dict.fromkeys(METRICS, np.full(len(predictions), np.nan))
-    uncapped = unknown if truth.is_censored else standard(replace(scoring, cap=math.inf))
-    return _together(standard(scoring), uncapped, own)
+    """The ``val_*`` columns."""
+    return {f"val_{name}": x for name, x in _pooled(predictions, truth, scoring).items()}
 
 
-def _together(capped: dict, uncapped: dict, own: dict) -> dict[str, np.ndarray]:
-    return capped | {f"{name}_uncapped": uncapped[name] for name in ("rmse", "score")} | own
+def member_test_metrics(
+    predictions: Float[np.ndarray, "rows folds seeds cases"], truth: Truth, scoring: Scoring
+) -> dict[str, Float[np.ndarray, "rows folds seeds"]]:
+    """The ``test_*`` columns for each member, with the score as a sum."""
+    *members, cases = predictions.shape
+    singly = predictions.reshape(math.prod(members), 1, cases)
+    found = _pooled(singly, truth._replace(validation=truth.test, weights=None), scoring)
+    found |= {name: found[name] * cases for name in ("score", "score_uncapped")}
+    return {f"test_{name}": values.reshape(members) for name, values in found.items()}
 
 
-def _no_figures(scoring: Scoring, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    blank = np.full(shape, np.nan)
-    standard = dict.fromkeys(METRICS, blank)
-    return _together(standard, standard, dict.fromkeys(scoring.metrics, blank))
+def _pooled(predictions: np.ndarray, truth: Truth, scoring: Scoring) -> dict[str, np.ndarray]:
+    """Every metric of each row, over all seeds and validation cases."""
+    rul, unknown = truth.validation, np.full(len(predictions), np.nan)
+
+    def standard(scoring: Scoring, *, is_known: bool) -> dict[str, np.ndarray]:
+        if not is_known:
+            return dict.fromkeys(METRICS, unknown)
+        by_unit = predictions.reshape(*predictions.shape[:2], -1, rul.shape[-1])
+        return scoring.by_unit(by_unit, rul, truth.weights).pooled((1, 2))
+
+    def custom(name: str, metric: Callable) -> np.ndarray:
+        targets = truth.evenly(scoring.targets(rul))
+        return np.array([_custom(name, metric, truth.evenly(row), targets) for row in predictions])
+
+    found = uncapped = standard(scoring, is_known=rul.size > 0)
+    if math.isfinite(scoring.cap) or truth.is_censored:
+        is_known = rul.size > 0 and not truth.is_censored
+        uncapped = standard(replace(scoring, cap=math.inf), is_known=is_known)
+    found = found | {f"{name}_uncapped": uncapped[name] for name in ("rmse", "score")}
+    at_hand = {name: metric for name, metric in scoring.metrics.items() if metric}
+    return found | {k: custom(k, metric) if rul.size else unknown for k, metric in at_hand.items()}
 
 
-def _own(name: str, metric: Callable, predictions: np.ndarray, targets: np.ndarray) -> float:
-    """A user's metric, in NumPy or JAX, of flat float64 arrays."""
+def _custom(name: str, metric: Any, predictions: np.ndarray, targets: np.ndarray) -> float:
+    """A custom metric, in NumPy or JAX, of flat float64 arrays."""
     if not np.isfinite(predictions).all():
         return math.nan
     targets = np.broadcast_to(targets, predictions.shape)

@@ -12,12 +12,21 @@ from typing import Any
 
 from rul_jax.errors import require, require_known
 
+REFERENCE_CAP = 125.0
+"""C-MAPSS's cap, in cycles. Every default that is a time scales with ``cap / REFERENCE_CAP``."""
+
+NASA_SCALES = 13.0, 10.0
+"""The early and the late scale of the score on C-MAPSS."""
+DEFAULT_WINDOW = 30
+RESERVED_COLUMNS = "method", "loss", "shift", "status", "member", "role", "candidate", "on_frontier"
+"""The columns of a table of results that no constant may be named after."""
+
 SCALERS = ("conditions", "zscore", "minmax", "none")
 SENSOR_SETS = ("varying", "standard", "all")
 VALIDATIONS = ("auto", "end", "service")
 CLOCKS = ("age", "calendar")
 SUMMARIES = ("mean", "median", "min", "max", "std", "first", "last")
-CHOICES = ("model", "features", "hidden", "window", "dropout", "objective")
+STATIC_PARAMETERS = ("model", "features", "hidden", "window", "dropout", "objective")
 """The settings that fix a network's shape, and that a grid may name beside its constants."""
 HEALTH_LOSSES = {"cross_entropy": 0.0, "focal": 2.0}
 """Each is the focal loss, with this ``gamma``."""
@@ -38,7 +47,7 @@ def require_positive(name: str, value: Any, *, infinite: bool = False) -> None:
         )
 
 
-def _require_share(name: str, value: Any) -> None:
+def require_share(name: str, value: Any) -> None:
     is_share = isinstance(value, numbers.Real) and 0 <= float(value) <= 1
     require(is_share, f"{name} must be a share from 0 to 1, not {value!r}")
 
@@ -74,7 +83,7 @@ def as_tuples(options: object, *names: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """Each choice that the library adds between the data and a figure, with its switch."""
+    """Each choice that the library adds between the data and a metric, with its switch."""
 
     sensors: str | Sequence[str] = _option(
         "varying",
@@ -161,7 +170,11 @@ class Settings:
     )
     hidden: Sequence[int] | None = _option(None, "layer widths, such as 64,32", type=_widths)
     dropout: float = _option(0.0, "dropout rate", type=float)
-    window: int = _option(30, "rows in a window", type=int)
+    window: int | None = _option(
+        None,
+        "rows in a window; giving it makes window the default features (default: 30)",
+        type=int,
+    )
     objective: str = _option(
         "single",
         "single (RUL alone), or with a health task fixed, amnl, gaba, grace",
@@ -201,10 +214,10 @@ class Settings:
     late_scale: float | None = _option(
         None, "late scale of the score (default: 10; for a table, 10/125 of the cap)", type=float
     )
-    metrics: Any = _repeatable(None, "a figure of your own", metavar="NAME=MODULE:FUNCTION")
+    metrics: Any = _repeatable(None, "a metric of your own", metavar="NAME=MODULE:FUNCTION")
     axes: Sequence[str] = _option(
         ("rmse", "score"),
-        "the frontier's two figures, of rmse, score, mae, bias, late, yours (default: rmse,score)",
+        "the frontier's two metrics, of rmse, score, mae, bias, late, yours (default: rmse,score)",
         type=_words,
         metavar="X,Y",
     )
@@ -214,11 +227,6 @@ class Settings:
     chunk: int | None = _option(
         None, "members in one vmapped call (default: from device, model and memory)", type=int
     )
-
-    @property
-    def scales(self) -> dict[str, Any]:
-        """The scoring constants, as keyword arguments for `rul_jax.metrics`."""
-        return {"early_scale": self.early_scale, "late_scale": self.late_scale}
 
     def __post_init__(self) -> None:
         as_tuples(self, "loss", "method", "hidden", "axes")
@@ -230,12 +238,13 @@ class Settings:
         self._check_numbers()
 
     def _check_numbers(self) -> None:
-        for name in ("window", "seeds", "batch"):
+        for name in ("seeds", "batch"):
             require_count(name, getattr(self, name))
         for width in self.hidden or ():
             require_count("a hidden width", width)
-        if self.chunk is not None:
-            require_count("chunk", self.chunk)
+        for name in ("window", "chunk"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
         if self.folds is not None:
             require_count("folds", self.folds, least=0)
             require(self.folds != 1, "folds must be at least 2, or 0 to train on all units")
@@ -244,8 +253,8 @@ class Settings:
         for name in ("epochs", "early_scale", "late_scale", "degrading", "critical"):
             require_positive(name, getattr(self, name))
         require_positive("cap", self.cap, infinite=True)
-        _require_share("max_late", self.max_late or 0)
-        _require_share("dropout", self.dropout)
+        require_share("max_late", self.max_late or 0)
+        require_share("dropout", self.dropout)
         require(self.dropout < 1, "dropout must be under 1")
 
 

@@ -64,7 +64,7 @@ class Curve(NamedTuple):
 
 
 def kaplan_meier(lives: Lives) -> Curve:
-    """The product-limit estimate, with late entry.
+    """The product-limit estimate of Kaplan and Meier (1958), with late entry.
 
     While more units are still to enter, a failure counts as one among at least a few. A lone early
     one would otherwise end the curve.

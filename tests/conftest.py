@@ -1,5 +1,4 @@
 import dataclasses
-import gc
 import os
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from threadpoolctl import threadpool_limits
 import rul_jax as rj
 from rul_jax.cli import main
 from rul_jax.compilations import keep_compilations
-from rul_jax.methods import Outcome
-from rul_jax.run.assembly import tabulate
 
 # XLA's older CPU code generator compiles in half the time. An unknown flag would abort the process.
 if jax.__version__.startswith("0.10."):
@@ -26,14 +23,18 @@ GRID = {"early_scale": [8, 13, 25], "late_scale": [5, 10]}
 EVERY_METHOD = QUICK | {"grid": GRID, "seeds": 2, "method": ["branch", "train", "distribution"]}
 
 
+def capped(results):
+    return results.scoring.targets(results.truth.validation)
+
+
 def with_errors(run, candidates, shifts):
     """The run, as if its candidates and its shifts had made these errors."""
     is_shift = (run.table.method == "shift").to_numpy()[:, None, None, None]
     errors = np.where(is_shift, shifts, candidates) + np.zeros(run.members.validation.shape)
-    members = run.members._replace(validation=(run.val_targets + errors).astype(np.float32))
-    rows = run.table[["method", "loss", *run.constants, "shift", "member", "status", "candidate"]]
-    table = tabulate(Outcome(rows, members), run.truth, run.scoring, run.constants)
-    return dataclasses.replace(run, members=members, table=table)
+    members = run.members._replace(validation=(capped(run) + errors).astype(np.float32))
+    fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}
+    points = fields.pop("table").filter(regex="^(?!val_|test_|on_frontier)")
+    return rj.Run.from_points(points, **fields | {"members": members})
 
 
 def exported(model):
@@ -64,8 +65,6 @@ def private_cache(tmp_path_factory, pytestconfig):
 def little_overhead():
     """Most of the time goes on tracing and compiling, and each worker has one core."""
     jax.config.update("jax_disable_most_optimizations", True)
-    gc.freeze()
-    gc.set_threshold(200_000)
     with pytest.MonkeyPatch.context() as patch, threadpool_limits(1):
         patch.setenv("OMP_NUM_THREADS", "1")
         yield

@@ -1,6 +1,7 @@
-import dataclasses
 import functools
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,20 +11,37 @@ from pytest import approx
 
 import rul_jax as rj
 from rul_jax import analysis, losses
-from rul_jax.study.derivatives import has_kink
+from rul_jax._arrays import exact
+from rul_jax.run.derivatives import has_kink
 from rul_jax.survival import Lives
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_frontier_and_hypervolume_against_brute_force(seed):
-    points = np.unique(np.random.default_rng(seed).integers(0, 20, (25, 2)), axis=0).astype(float)
-    beaten = (points[:, None] >= points).all(2).sum(1) > 1
-    assert (analysis.non_dominated(np.vstack([points, [np.nan, -1]])) == [*~beaten, False]).all()
-    cells = np.mgrid[:15, :18].reshape(2, -1).T
-    assert (
-        analysis.hypervolume(points, np.array([15, 18]))
-        == (cells[:, None] >= points).all(2).any(1).sum()
-    )
+@pytest.mark.parametrize("objectives", [1, 2, 3, 4])
+def test_frontier_and_hypervolume_against_brute_force(objectives):
+    sets = np.random.default_rng(objectives).integers(0, 9, (6, 25, objectives)).astype(float)
+    sets[:, 3, -1], sets[:, 4, 0] = np.nan, -np.inf
+    reference = np.array([7, 8, 6, 9])[:objectives]
+    cells = np.indices(reference).reshape(objectives, -1).T
+
+    def both(points):
+        return analysis.non_dominated(points), analysis.hypervolume(points, reference)
+
+    for points, *traced in zip(sets, *jax.jit(jax.vmap(both))(sets), strict=True):
+        finite = np.isfinite(points).all(1)
+        no_worse = (points <= points[:, None]).all(2) & finite
+        beats = (points < points[:, None]).any(2) | np.tri(len(points), k=-1, dtype=bool)
+        front = finite & ~(no_worse & beats).any(1)
+        volume = (cells[:, None] >= points[finite]).all(2).any(1).sum()
+        for found in (both(points), traced):
+            assert (found[0].tolist(), found[1]) == (front.tolist(), volume)
+
+
+def test_a_large_frontier_keeps_float64_and_a_hypervolume_has_gradients():
+    x = 1 + 1e-12 * np.random.default_rng(0).permutation(1500)
+    points = np.column_stack([x, -x, np.ones(1500)])
+    assert analysis.non_dominated(np.vstack([points, points + 1e-15])).sum() == 1500
+    slopes = jax.grad(analysis.hypervolume)(jnp.array([[1.0, 3], [2, 1]]), jnp.array([4.0, 4]))
+    assert slopes.tolist() == [[-1, -1], [-2, -2]]
 
 
 def test_knee_and_attainment():
@@ -64,7 +82,7 @@ def test_sobol_indices_of_the_ishigami_function():
 def test_decoding_a_normal_distribution(loss, best):
     bins = np.linspace(0, 125, 51)
     p = analysis.normal_bins(np.array([61.0]), np.array([8.0]), bins)
-    found = analysis.decode(p, analysis.loss_table(loss, bins)[None], bins)
+    found = analysis.bayes_decode(p, analysis.loss_table(loss, bins)[None], bins)
     assert found.item() == approx(best, abs=0.15)
 
 
@@ -77,18 +95,20 @@ def test_lower_bounds_cover_fresh_units_and_need_enough_units():
 
     (predictions, rul), covered = fleet(2000), []
     for _ in range(30):
-        margins = analysis.safety_margins(*fleet(60), 125, 0.9)
-        covered.append(np.mean(analysis.lower_bound(predictions, margins, 125) <= rul))
+        margins = rj.maintenance.safety_margins(*fleet(60), 125, 0.9)
+        covered.append(np.mean(rj.maintenance.lower_bound(predictions, margins, 125) <= rul))
     assert 0.895 <= np.mean(covered) <= 0.94
-    assert np.isinf(analysis.safety_margins(*fleet(8), 125, 0.9)).all()
+    assert np.isinf(rj.maintenance.safety_margins(*fleet(8), 125, 0.9)).all()
 
 
 def test_policy_worked_example():
     rul = np.tile([30.0, 20, 10, 0], (3, 1))
-    alarms = analysis.age_at_alarm(rul + np.array([[0], [0], [15]]), 100 - rul, np.array([10, 25]))
+    alarms = rj.maintenance.age_at_alarm(
+        rul + np.array([[0], [0], [15]]), 100 - rul, np.array([10, 25])
+    )
     assert alarms.tolist() == [[90, 90, np.inf], [80, 80, 90]]
     lives = Lives(np.zeros(3), np.full(3, 100.0), np.ones(3, bool), np.ones(3))
-    found = analysis.outlook(lives, alarms[0], 200, rj.Costs(10, 1), unseen=0)
+    found = rj.maintenance.outlook(lives, alarms[0], 200, rj.Costs(10, 1), unseen=0)
     assert found == approx((12 / 280, 1 / 3, 10))
 
 
@@ -98,7 +118,7 @@ def test_sensitivity_of_a_run(run):
     assert found.surface[16, 16] == approx(run.table.val_score[run.picks["score"]], rel=1e-4)
 
     rows = run.results.query("method == 'train' and loss == 'nasa'")
-    by_seed = pd.DataFrame(run.by_unit["score"][rows.index].mean(2), rows.index)
+    by_seed = pd.DataFrame(run.validation.metrics.score[rows.index].mean(2), rows.index)
     cells = by_seed.join(rows[["early_scale", "late_scale"]]).melt(["early_scale", "late_scale"])
     shares = found.sobol.set_index(["grid", "metric"]).loc["train nasa", "score"]
     for name in ("early_scale", "late_scale"):
@@ -108,36 +128,37 @@ def test_sensitivity_of_a_run(run):
     assert shares.seed == approx(within / cells.value.var(ddof=0))
 
 
+@pytest.fixture
+def derivatives(data, monkeypatch):
+    """In float64 and over a tiny step, so that the finite differences are exact on any CPU."""
+
+    def of(**options):
+        run = rj.run_sweep(data, **QUICK | options)
+        monkeypatch.setattr("rul_jax.run.derivatives._NUDGE", 1e-7)
+        with exact():
+            return rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
+
+    return of
+
+
 @pytest.mark.parametrize("method", ["branch", "train"])
-def test_derivatives_through_training_match_finite_differences(data, method):
-    options = QUICK | {"loss": "asymmetric_mse", "grid": {"alpha_late": [2]}, "method": method}
-    run = rj.run_sweep(data, **options)
-    table = rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
-    assert table.constant.unique().tolist() == [
-        "alpha_early",
-        "alpha_late",
-        "learning_rate",
-        "weight_decay",
-    ]
-    assert_allclose(table.derivative, table["finite difference"], rtol=0.05, atol=0.01)
+def test_derivatives_through_training_match_finite_differences(derivatives, method):
+    table = derivatives(loss="asymmetric_mse", grid={"alpha_late": [2]}, method=method)
+    constants = ["alpha_early", "alpha_late", "learning_rate", "weight_decay"]
+    assert table.constant.tolist() == np.repeat(constants, 2).tolist()
+    assert_allclose(table.derivative, table["finite difference"], rtol=0.02)
     assert table.derivative.abs().min() > 1e-3
-    assert table.agree.all()
 
 
 def test_a_loss_with_a_kink_gets_no_derivatives(run, data):
     assert rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives.empty
-    kinked = []
-    for name in losses.LOSSES:
-        (design,) = rj.plan_sweep(rj.Settings(loss=name, grid=[{}]), data).designs
-        as_if = dataclasses.replace(run, settings=design.settings, table=design.points)
-        kinked += [name] if has_kink(as_if, design.points.index[-1]) else []
+    designs = {x: rj.design_sweep(rj.Settings(loss=x, grid=[{}]), data) for x in losses.LOSSES}
+    kinked = [name for name, x in designs.items() if has_kink(x, x.points.iloc[-1])]
     assert kinked == ["nasa", "nasa_clipped", "blend", "pinball"]
 
 
-def test_derivatives_pass_through_a_convolution(data):
-    options = QUICK | {"model": "cnn", "hidden": (4, 4), "window": 8, "epochs": 2}
-    run = rj.run_sweep(data, loss="hybrid", grid={"late_penalty": [3]}, **options)
-    table = rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
-    by_penalty = table[table.constant == "late_penalty"]
-    assert len(by_penalty)
-    assert_allclose(by_penalty.derivative, by_penalty["finite difference"], rtol=0.25)
+def test_derivatives_pass_through_a_convolution(derivatives):
+    cnn = {"model": "cnn", "hidden": (4, 4), "window": 8, "epochs": 2}
+    table = derivatives(loss="hybrid", grid={"late_penalty": [3]}, **cnn)
+    assert table.constant.tolist()[:2] == ["late_penalty"] * 2
+    assert_allclose(table.derivative[:2], table["finite difference"][:2], rtol=0.02)

@@ -69,9 +69,8 @@ def test_other_files_are_not_overwritten(tmp_path, folder, today, refused):
 @pytest.mark.parametrize(
     ("name", "edit", "complaint"),
     [
-        ("run.json", lambda b: b.replace(b'"format": 4', b'"format": 99'), "newer format"),
-        ("run.json", lambda b: b.replace(b'"mse_row": 0', b'"mse_row": 999'), "mse_row, 999"),
-        ("run.json", lambda b: b.replace(b'"mse_row": 0', b'"mse_row": 1'), "mse_row, 1,"),
+        ("run.json", lambda b: b.replace(b'"format": 5', b'"format": 99'), "newer format"),
+        ("run.json", lambda b: b.replace(b'"format": 5', b'"format": 3'), "no release wrote"),
         ("run.json", lambda b: b.replace(b'"seeds": 2', b'"seeds": 5'), "has 5 seeds"),
         ("run.json", lambda b: b[:99], "damaged"),
         ("run.json", lambda b: b"[]", "damaged"),
@@ -90,14 +89,14 @@ def test_a_new_process_predicts_what_the_run_did(folder, run, today, tmp_path):
     found = pd.read_csv(tmp_path / "out.csv")
     assert found.prediction.is_monotonic_increasing
     assert (found.lower_bound <= found.prediction).all()
-    expected = run.arrays["test_predictions"][run.picks["score"]]
+    expected = run.test_ensemble[run.picks["score"]]
     assert_allclose(found.sort_values("unit").prediction, expected, atol=2e-3)
 
 
 def test_every_method_predicts_again(run, data):
     for row in run.table.groupby("method").tail(1).index:
         found = rj.predict(run, data.test, pick=row).set_index("unit").prediction[data.test.units]
-        assert_allclose(found, run.arrays["test_predictions"][row], atol=0.02)
+        assert_allclose(found, run.test_ensemble[row], atol=0.02)
 
 
 def test_strange_readings_are_flagged_and_ids_stay_text(folder, data, tmp_path, cli, refused):
@@ -146,7 +145,7 @@ def test_a_model_column_may_name_the_machine():
 def test_decisions(folder, run, today, tmp_path, cli):
     soon, slow = (rj.decide(run, rj.Costs(10, 1, lead)) for lead in (0, 30))
     ours, fixed_age, foresight = soon.comparison["cost per unit of time"]
-    assert foresight == approx(1 / run.arrays["val_life"].mean())
+    assert foresight == approx(1 / run.units.life.mean())
     assert foresight < ours < fixed_age
     assert slow.threshold > soon.threshold + 15
     costs = "--failure-cost", 10, "--replacement-cost", 1, "--lead-time", 30

@@ -15,13 +15,18 @@ FIRST = "split == 'validation' and predictor == 'single' and metric == 'score'"
 
 
 def elsewhere(run, name):
-    """The run, as if it were of other data with the very same labels."""
-    hashes = {part: f"{name} {part}" for part in run.data.sha256}
-    return dataclasses.replace(run, data=run.data._replace(name=name, sha256=hashes))
+    """The run, as if it were of other units with the very same labels."""
+    ids = {x: [f"{name} {unit}" for unit in getattr(run.units, x)] for x in ("validation", "test")}
+    return dataclasses.replace(
+        run, data=run.data._replace(name=name), units=run.units._replace(**ids)
+    )
 
 
 def as_model(run, **settings):
-    return dataclasses.replace(run, settings=dataclasses.replace(run.settings, **settings))
+    (variant,) = run.variants
+    design = variant.design
+    design = dataclasses.replace(design, settings=dataclasses.replace(design.settings, **settings))
+    return dataclasses.replace(run, variants=(dataclasses.replace(variant, design=design),))
 
 
 def erring(run, error, seed=0):
@@ -47,7 +52,7 @@ def test_like_is_matched_with_like_and_named(run):
     both = with_errors(run, np.where(is_mse, 8, 2), 9)
     only_mse = with_errors(run, 6, 9)
     is_kept = (run.table.loss != "nasa") & run.table.method.isin(["branch", "shift"])
-    status = np.where(is_kept, "ok", "frozen")
+    status = np.where(is_kept, "ok", "stalled")
     only_mse = dataclasses.replace(only_mse, table=only_mse.table.assign(status=status))
     rows = rj.compare({"both": both, "mse": only_mse}).table.query(f"{FIRST} and loss == 'mse'")
     ours = rows.set_index("model").loc["mse"]
@@ -116,8 +121,73 @@ def test_outside_predictions_are_paired_by_unit(run, tmp_path, cli):
     assert rows.value.item() == approx(1)
     with pytest.raises(rj.InputError, match="does not fit any run's test units"):
         rj.compare({"ours": run, "theirs": table.assign(target=run.truth.test[::-1])})
+    other = dataclasses.replace(run, truth=run.truth._replace(test=run.truth.test[::-1]))
     with pytest.raises(rj.InputError, match="add a target column"):
-        rj.compare({"ours": run, "other": elsewhere(run, "B"), "theirs": table})
+        rj.compare({"ours": run, "other": other, "theirs": table})
+
+
+@pytest.fixture(scope="module")
+def tables(data):
+    """The test table lists its units in another order than the reader's."""
+    test = data.test.to_frame().drop(columns="censored")
+    order = np.random.default_rng(0).permutation(data.test.units)
+    return data.train.to_frame(), test.set_index("unit").loc[order].reset_index()
+
+
+ON_TABLE = QUICK | {"features": "history", "grid": {"late_scale": [7]}}
+
+
+@pytest.fixture(scope="module")
+def on_table(tables):
+    return rj.run_sweep(tables[0], test=tables[1], **ON_TABLE)
+
+
+def test_an_ablation_is_an_ordinary_comparison(tables, on_table):
+    ablated = rj.run_sweep(tables[0], test=tables[1], ignore="sensor_1", **ON_TABLE)
+    found = rj.compare([on_table, ablated])
+    assert len(found.panels) == 1
+    assert found.settings.ignore.tolist() == ["-", "('sensor_1',)"]
+    for view in found.views:
+        assert found.view(*view).verdict.count() == 3 * 2
+    row = found.table.query("loss == 'mse' and metric == 'rmse' and verdict.notna()").iloc[0]
+    assert (row.value, row.baseline) == approx([x.table.val_rmse[0] for x in (ablated, on_table)])
+
+
+def test_shared_units_are_never_pooled(run):
+    def pooled(other):
+        return "pooled" in set(rj.compare({"model": [run, other]}).table.data)
+
+    other_scales = dataclasses.replace(run.scoring, late_scale=8)
+    assert not pooled(dataclasses.replace(run, scoring=other_scales))
+    assert pooled(elsewhere(run, "B"))
+    # Another fleet may well use the same ids.
+    truth = run.truth._replace(validation=run.truth.validation + 1, test=run.truth.test + 1)
+    assert pooled(
+        dataclasses.replace(run, truth=truth, units=run.units._replace(life=run.units.life + 1))
+    )
+
+
+def test_predictions_without_ids_need_a_known_order(tables, on_table):
+    truth = tables[1].groupby("unit", sort=False).rul.last().clip(upper=on_table.scoring.cap)
+    with pytest.raises(rj.InputError, match="sorted its test table's units"):
+        rj.compare({"ours": on_table, "truth": truth.to_numpy()})
+    found = rj.compare({"ours": on_table, "truth": truth.rename("said").reset_index()})
+    assert found.view("test").query("model == 'truth'").value.abs().max() < 1e-4
+    in_order = tables[1].sort_values(["unit", "time"], key=lambda column: column.astype(float))
+    assert not rj.data.load(tables[0], test=in_order).test_reordered
+
+
+@pytest.mark.parametrize("change", ["start", "machines"])
+def test_other_start_ages_or_machines_are_other_units(data, run, change):
+    values = {"start": data.train.start + 100, "machines": np.arange(30) // 2}
+    train = dataclasses.replace(data.train, **{change: values[change]})
+    other = dataclasses.replace(data, train=train)
+    assert train.digest() != data.train.digest()
+    with pytest.raises(rj.InputError, match="not that of the run"):
+        rj.extend(run, data=other, seeds=3)
+    found = rj.compare({"a": run, "b": rj.run_sweep(other, loss="mse", **QUICK)})
+    assert found.view("validation").verdict.isna().all()
+    assert found.view("test").verdict.notna().any()
 
 
 def test_equal_predictions_come_out_equal(run):
@@ -161,11 +231,11 @@ def test_a_ranking_that_hangs_on_one_unit_says_so():
     assert "none clearly: the likeliest, poor," in found.sentence
 
 
-def test_a_score_that_one_unit_rules_gets_no_interval():
+def test_a_score_that_one_unit_dominates_gets_no_interval():
     table = pd.DataFrame({"unit": range(50), "target": 60.0, "model": [150, *range(36, 85)]})
     found = rj.score(table)
     assert found.metrics.set_index("metric").low.isna()[["rmse", "nasa_score"]].tolist() == [0, 1]
-    assert found.notes[-1].endswith("ruled by unit 0.")
+    assert found.notes[-1].endswith("dominated by unit 0.")
 
 
 def test_a_real_change_of_ranking_is_found():

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rul_jax as rj
 from rul_jax.data import Scaling, simulate, split_units
-from rul_jax.data.scaling import alike, channels, standardise
 from rul_jax.features import FEATURES, Function
+from rul_jax.fleet.scaling import alike, channels, standardise
 from rul_jax.sweep import Problem
 
 both_kinds = pytest.mark.parametrize("kind", ["history", "window"])

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import with_errors
+from conftest import capped, with_errors
 from numpy.testing import assert_allclose
 from pytest import approx
 
@@ -29,12 +29,12 @@ def test_the_verdict_states_the_true_gain(run, ours, theirs, words):
     assert float(stated) == approx(100 * gain / np.expm1(theirs / 10), abs=0.5)
 
 
-def test_a_ruling_unit_is_named_and_the_share_of_units_stands_in(run):
+def test_an_influential_unit_is_named_and_the_share_of_units_stands_in(run):
     made = with_errors(run, np.where(np.arange(30) == 7, 70, 4)[:, None], 6)
     assert made.gain is None
-    assert made.versus().ruling == ["8"]
+    assert made.versus().influential == ["8"]
     assert made.versus().gain.wins.estimate == approx(29 / 30, abs=0.01)
-    assert re.search("On most units.* 97% of units.* ruled by unit 8", claims.verdict(made))
+    assert re.search("On most units.* 97% of units.* dominated by unit 8", claims.verdict(made))
     assert rj.power(made).is_floor
 
 
@@ -63,7 +63,7 @@ def test_the_advice_can_be_pasted_and_names_a_shift_that_wins(run):
 
 def test_only_labels_below_the_cap_can_be_late(run):
     is_late = np.arange(30)[:, None] < 12
-    below = run.val_targets < run.cap
+    below = capped(run) < run.scoring.cap
     made = with_errors(run, np.where(is_late & below, 1, -1), 0)
     assert below.mean() < 0.8
     assert made.table.val_late[1] == approx((is_late & below).sum() / below.sum())
@@ -77,7 +77,7 @@ def test_worst_units_and_life_stages(run):
     share = np.expm1(2.2) / (np.expm1(2.2) + 29 * np.expm1(0.2))
     assert worst.tolist() == ["8", approx(share), approx(22), approx(22), run.units.life[7]]
 
-    near_failure = np.where(run.val_targets < 25, -13, 0)
+    near_failure = np.where(capped(run) < 25, -13, 0)
     stages = diagnostics.life_stages(with_errors(run, near_failure, 0), 1).set_index("true RUL")
     assert stages.loc["0 to 25"].tolist() == approx([13, -13, 0, np.e - 1])
     assert not stages.iloc[1:].fillna(0).to_numpy().any()

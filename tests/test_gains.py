@@ -6,16 +6,18 @@ from pytest import approx
 from scipy import stats
 
 from rul_jax import analysis
-from rul_jax.analysis import Side, Spread, measure_gain, uncertainty
-from rul_jax.run.evidence import Cases, Choice, Evidence, claim
-from rul_jax.scoring import Scoring
+from rul_jax.analysis import Side, VarianceComponents, measure_gain, uncertainty
+from rul_jax.results.inference import Choice, assess_gain
+from rul_jax.results.splits import Cases, Split, Units
+from rul_jax.scoring import Scoring, Truth
 
 SIZES = (10, 15, 20, 30, 50, 100)
 
 
 @pytest.fixture
 def rng(monkeypatch):
-    monkeypatch.setattr(uncertainty, "RESAMPLES", 400)
+    for module in (uncertainty, gains):
+        monkeypatch.setattr(module, "RESAMPLES", 400)
     return np.random.default_rng(0)
 
 
@@ -91,7 +93,7 @@ def test_lives_of_one_machine_count_as_one(rng):
 
 def test_bundles_of_very_many_units_give_the_same_interval(rng):
     values = np.sort(rng.exponential(size=52_000))  # in order, which must not matter
-    bundles = analysis.bundled(np.arange(len(values)))
+    bundles = uncertainty.bundled(np.arange(len(values)))
     totals, rows = np.bincount(bundles, values), np.bincount(bundles)
     (found,) = analysis.mean_intervals(totals[None, None], rows[None])
     assert len(totals) == 5000
@@ -102,8 +104,8 @@ def test_bundles_of_very_many_units_give_the_same_interval(rng):
 def test_many_intervals_hold_together(rng):
     def all_hold(level):
         pairs = [simulated(rng, 2, units=30) for _ in range(10)]
-        gains = [measure_gain(Side(a[None]), Side(b[None]), level=level) for a, b in pairs]
-        return all(holds(gain.interval, 0) for gain in gains if gain.interval)
+        found = [measure_gain(Side(a[None]), Side(b[None]), level=level) for a, b in pairs]
+        return all(holds(gain.interval, 0) for gain in found if gain.interval)
 
     assert np.mean([all_hold(0.95) for _ in range(60)]) < 0.85
     assert np.mean([all_hold(1 - 0.05 / 10) for _ in range(100)]) >= 0.92
@@ -137,6 +139,12 @@ LIVES = {
 }
 
 
+def split_of(predictions, rul, exposure=0.0):
+    ids, flat = np.indices(rul.shape)[0].ravel(), rul.ravel()
+    cases = Cases.of_validation(Truth(flat, []), Units.from_ids(ids, flat, 0 * ids, []), SCORING)
+    return Split(predictions.reshape(*predictions.shape[:2], 1, -1), cases, SCORING, exposure)
+
+
 def fleet(rng, count, tail):
     """Models that see a unit's wear ever more clearly, and at first expect the usual life."""
     life = LIVES[tail](rng, count)
@@ -147,21 +155,20 @@ def fleet(rng, count, tail):
     moves, shrinks = np.mgrid[-4:4:5j, 0:0.08:4j].reshape(2, -1, 1, 1, 1)
     noisy = guess + rng.normal(0, 2, (2, count, 16))
     predictions = np.clip(noisy * (1 - shrinks) + moves, 0, 100)
-    cases = Cases(rul, None, [*map(str, range(count))], np.arange(count), count, "")
     exposure = analysis.short_life_exposure(life, SCORING.cap, SCORING.late_scale)
-    return Evidence(predictions, cases, SCORING, exposure)
+    return split_of(predictions, rul, exposure)
 
 
 @pytest.mark.parametrize("tail", LIVES)
 def test_the_verdict_over_simulated_fleets(rng, tail):
-    truth = fleet(rng, 20_000, tail).figures.score.mean((1, 2))
+    truth = fleet(rng, 20_000, tail).metrics.score.mean((1, 2))
     shifts, candidates = np.arange(0, 20, 4), np.flatnonzero(np.arange(20) % 4)
     stated, naive = [], []
     for number in range(210):
-        evidence = fleet(rng, SIZES[number % len(SIZES)], tail)
-        scores = evidence.figures.score
+        split = fleet(rng, SIZES[number % len(SIZES)], tail)
+        scores = split.metrics.score
         ours, theirs = (rows[scores[rows].mean((1, 2)).argmin()] for rows in (candidates, shifts))
-        found = claim(Choice(evidence, candidates), Choice(evidence, shifts), "score")
+        found = assess_gain(Choice(split, candidates), Choice(split, shifts), "score")
         true_gain = truth[theirs] - truth[ours]
         naive.append(holds(analysis.selected_gain(scores[candidates], scores[shifts]), true_gain))
         if found.gain.interval:
@@ -179,11 +186,10 @@ def test_the_verdict_over_simulated_fleets(rng, tail):
 @pytest.mark.parametrize(("units", "factor"), [(10, 3**0.75), (30, 1)])
 def test_only_the_score_of_a_small_sample_is_widened(rng, units, factor):
     rul = np.linspace(20, 80, 16) * np.ones((units, 1))
-    cases = Cases(rul, None, [*map(str, range(units))], np.arange(units), units, "")
-    evidence = Evidence(rul + rng.normal(0, 3, (2, 3, units, 16)), cases, SCORING)
+    split = split_of(rul + rng.normal(0, 3, (2, 3, units, 16)), rul)
     for metric, expected in {"score": factor, "mae": 1}.items():
-        found = claim(Choice(evidence, [0]), Choice(evidence, [1]), metric).gain.interval
-        plain = analysis.paired_gain(*evidence.by_unit(metric))
+        found = assess_gain(Choice(split, [0]), Choice(split, [1]), metric).gain.interval
+        plain = analysis.paired_gain(*split.by_unit(metric))
         assert found.high - found.low == approx(expected * (plain.high - plain.low))
 
 
@@ -200,7 +206,9 @@ def test_the_size_that_power_asks_for_detects_four_times_in_five(rng, by_seed):
 
 
 def test_sizes_and_shares_against_known_answers():
-    assert analysis.size_to_detect(Spread(1, 0, 0), 0.2).units == 199  # Cohen's table, d = 0.2
-    assert analysis.size_to_detect(Spread(1, 0, 0), 0.2, chance=0.9).units == 265
+    assert (
+        analysis.size_to_detect(VarianceComponents(1, 0, 0), 0.2).units == 199
+    )  # Cohen's table, d = 0.2
+    assert analysis.size_to_detect(VarianceComponents(1, 0, 0), 0.2, chance=0.9).units == 265
     wilson = stats.binomtest(31, 50).proportion_ci(method="wilson")
     assert analysis.share_interval(0.62, 50)[1:] == approx(wilson)

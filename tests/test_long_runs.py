@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import rul_jax as rj
 from rul_jax.report import page
 from rul_jax.sweep import hosts, machine
-from rul_jax.sweep.checkpoint import claim
+from rul_jax.sweep.checkpoint import lock_folder
 
 FLAGS = ["--grid", "late_scale=4:20:8", "--folds", "3", "--hidden", "32", "--epochs", "10"]
 FLAGS += ["--chunk", "2", "--seeds", "1", "--method", "train"]
@@ -48,7 +48,7 @@ def wait_for_a_chunk(out, process):
 
 
 def predictions(out):
-    return rj.load_run(out).arrays["val_predictions"]
+    return rj.load_run(out).members.validation
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_stopped_sweep_resumes(tmp_path, unbroken, refused, stop):
 
 
 def test_a_second_writer_is_refused(tmp_path):
-    with claim(tmp_path):
+    with lock_folder(tmp_path):
         assert "another sweep is writing" in start(tmp_path).communicate()[1]
 
 

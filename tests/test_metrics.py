@@ -1,8 +1,12 @@
+import functools
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from pytest import approx
 
-from rul_jax import metrics
+from rul_jax import losses, metrics
 
 
 @pytest.mark.parametrize(
@@ -54,3 +58,47 @@ def test_trajectory_metrics():
 
 def test_macro_f1_skips_absent_classes():
     assert metrics.macro_f1([0, 0, 1, 1], [0, 1, 1, 1], classes=3) == approx((2 / 3 + 4 / 5) / 2)
+
+
+RUL = np.array([40.0, 30, 20, 10, 0])
+HORIZON = functools.partial(metrics.prognostic_horizon, band=4)
+TRAJECTORY = [HORIZON, metrics.relative_accuracy, metrics.alpha_lambda, metrics.convergence]
+OF_ANY_SHAPE = [metrics.rmse, metrics.mae, metrics.bias, metrics.late_share, metrics.nasa_score]
+OF_ANY_SHAPE += [metrics.mean_nasa_score, metrics.phm2012_score, metrics.phm2021_score]
+F1 = functools.partial(metrics.macro_f1, classes=50)
+
+
+@pytest.mark.parametrize("metric", [*OF_ANY_SHAPE, *TRAJECTORY, F1])
+def test_every_metric_maps_and_compiles_and_passes_no_bad_input(metric):
+    predictions = RUL + np.random.default_rng(0).integers(0, 6, (3, 5))
+    mapped = jax.jit(jax.vmap(metric, (0, None)))(predictions, RUL)
+    assert mapped.tolist() == approx([metric(each, RUL).item() for each in predictions], rel=1e-5)
+    lost = metric(np.where(RUL == 20, np.nan, RUL), RUL)
+    assert not lost if metric is metrics.alpha_lambda else np.isnan(lost)
+    with pytest.raises(ValueError, match="shape"):
+        metric(RUL[:, None], RUL)
+
+
+@pytest.mark.parametrize("metric", TRAJECTORY)
+def test_a_trajectory_has_one_axis(metric):
+    with pytest.raises(ValueError, match="one unit's rows"):
+        metric(RUL[:, None], RUL[:, None])
+
+
+def test_large_integers_and_labels_that_are_no_class():
+    large = np.array([2**33, 2**40])
+    assert metrics.mae(large + np.array([3, -5]), large) == 4
+    assert metrics.mae(jnp.zeros(2), large) == approx(large.mean())
+    assert np.isnan(metrics.macro_f1([0, 3], [0, 1], classes=3))
+    assert np.isnan(losses.focal(np.zeros((3, 2)), [1, 2, -1])).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("loss", [losses.nasa, losses.blend])
+@pytest.mark.parametrize("mode", [jax.jacrev, jax.jacfwd])
+def test_the_gradient_by_a_scale_is_right_with_no_linear_part(loss, mode):
+    def at(late_scale, linear_beyond):
+        return loss(RUL + 20, RUL, late_scale=late_scale, linear_beyond=linear_beyond)[0]
+
+    assert mode(at)(10.0, np.inf) == approx(mode(at)(10.0, 50.0))
+    if loss is losses.nasa:
+        assert mode(at)(10.0, np.inf) == approx(-0.2 * np.exp(2))

@@ -1,5 +1,7 @@
 import ast
 import dataclasses
+import graphlib
+import importlib
 import re
 import subprocess
 import sys
@@ -14,31 +16,46 @@ from rul_jax.constants import constants_of
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(rj.__file__).parent
-LAYERS = [
-    *(
-        "_version",
-        "errors",
-        "settings",
-        "survival",
-        "_arrays",
-        "constants",
-        "losses",
-        "metrics",
-        "analysis",
-    ),
-    *("data", "features", "scoring", "models", "training", "sweep", "methods", "run", "study"),
-    *("report", "api", "config", "compilations", "commands", "cli", "__main__", "__init__"),
-]
+PURE = ["_version", "errors", "settings", "files", "labels", "survival", "_windows", "_arrays"]
+PURE += ["constants", "losses", "metrics", "analysis"]
+EVALUATION = ["scoring", "results", "study", "report"]
+TRAINING = ["models", "training", "fleet", "features", "sweep", "methods", "run"]
+LEAVES = ["tables", "data", "maintenance", "api", "config", "compilations", "commands", "cli"]
+LAYERS = [*PURE, *EVALUATION, *TRAINING, *LEAVES, "__main__", "__init__"]
+
+
+def import_graph():
+    """For each module, those of the package that it imports, in a function or at the top."""
+    paths = {
+        ".".join(x.relative_to(PACKAGE).with_suffix("").parts): x for x in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(name):
+        name = name.removeprefix("rul_jax").lstrip(".")
+        found = (x for x in (name, f"{name}.__init__".lstrip(".")) if x in paths)
+        return next(found, None) or module_of(f"rul_jax.{name}".rpartition(".")[0])
+
+    return {
+        module: {module_of(name) for name in imports_of(path) if name.startswith("rul_jax")}
+        for module, path in paths.items()
+    }
 
 
 def test_imports_run_one_way():
-    for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = " ".join(f"{getattr(node, 'module', '')}.{a.name}" for a in node.names)
-                for used in re.findall(r"rul_jax\.(\w+)", names):
-                    assert LAYERS.index(used) <= LAYERS.index(layer), f"{path} imports {used}"
+    graph = import_graph()
+    graphlib.TopologicalSorter(graph).prepare()  # which raises on a circle
+    for module, imported in graph.items():
+        for other in imported:
+            ours, theirs = (LAYERS.index(name.split(".")[0]) for name in (module, other))
+            assert theirs <= ours, f"{module} imports {other}"
+    by_text = [x.name for x in PACKAGE.rglob("*.py") if "import_module" in x.read_text()]
+    assert by_text == ["__init__.py"]
+
+
+def test_the_version_and_every_public_name_load():
+    assert rj.__version__ == importlib.import_module("rul_jax._version").__version__
+    assert all(getattr(rj, name) for name in dir(rj))
+    assert rj.constants.sweeps
 
 
 @pytest.mark.parametrize(
@@ -46,6 +63,9 @@ def test_imports_run_one_way():
     [
         ("import rul_jax.cli; rul_jax.cli.build_parser().format_help()", {"jax", "numpy"}),
         ("from rul_jax import losses, metrics", {"flax", "optax", "pandas", "matplotlib"}),
+        ("import rul_jax.training, rul_jax.models", {"pandas", "pyarrow", "rul_jax.tables"}),
+        ("import rul_jax.run.plan, rul_jax.run.folder", {"rul_jax.tables", "rul_jax.maintenance"}),
+        ("from rul_jax import from_predictions", {"flax", "optax", "rul_jax.tables"}),
     ],
 )
 def test_light_imports(code, unwanted):
@@ -58,7 +78,7 @@ def test_light_imports(code, unwanted):
 def test_importing_changes_no_jax_setting():
     script = (
         "import jax, flax.linen, optax; before = dict(jax.config.values); import rul_jax.commands, "
-        "rul_jax.api, rul_jax.report.page; print(before.items() <= jax.config.values.items())"
+        "rul_jax.api.predictions, rul_jax.report.page; print(before.items() <= jax.config.values.items())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True"
 
@@ -82,21 +102,24 @@ def test_the_help_lists_every_loss_with_its_constants():
         assert line.split() == [name, *(f"{key}={value.default:g}" for key, value in constants)]
 
 
+def imports_of(path):
+    """Each import of a file, as a dotted name."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imports_in(folder):
-    """Each import below a folder, as a dotted name."""
-    for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    return [name for path in folder.rglob("*.py") for name in imports_of(path)]
 
 
 def test_the_declared_dependencies_are_the_imported_ones():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in project["dependencies"]}
     imported = {name.split(".")[0] for name in imports_in(PACKAGE)} - sys.stdlib_module_names
-    assert imported - {"rul_jax"} == declared
+    assert imported - {"rul_jax", "xarray"} == declared
 
 
 def test_the_experiments_use_documented_names_only():

@@ -18,7 +18,7 @@ from scipy import stats
 
 import rul_jax as rj
 from rul_jax.report import tables
-from rul_jax.report.repeat import repeat
+from rul_jax.run.repeat import repeat
 
 NASTY = "</script><b>$x$"
 

@@ -9,10 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
 import rul_jax as rj
-from rul_jax import analysis
 from rul_jax.data import Roles, from_frame
-from rul_jax.data.weights import row_weights
 from rul_jax.features import forest
+from rul_jax.fleet.censoring import row_weights
 from rul_jax.survival import Lives, kaplan_meier, residual_life
 
 COSTS = rj.Costs(10, 1, 5)
@@ -76,7 +75,9 @@ def test_a_policys_figures_hold_under_censoring_and_late_entry(late, follow_up, 
     cost = (1 + 9 * missed) / np.minimum(everyone, replaced).mean()
 
     in_time = planned(life) > lives.entry  # the others would have been replaced by then
-    found = analysis.outlook(lives.take(in_time), planned(life)[in_time], replaced.max(), COSTS)
+    found = rj.maintenance.outlook(
+        lives.take(in_time), planned(life)[in_time], replaced.max(), COSTS
+    )
     assert found.missed == approx(missed, abs=0.015)
     assert found.cost_rate == approx(cost, rel=0.12)
 
@@ -86,7 +87,7 @@ def test_the_best_age_on_few_failures_does_not_promise_too_much():
     ratios = []
     for seed in range(30):
         lives, never = watched(15, seed)[0], np.full(15, np.inf)
-        found = {age: analysis.outlook(lives, never, age, COSTS) for age in range(5, 100, 2)}
+        found = {age: rj.maintenance.outlook(lives, never, age, COSTS) for age in range(5, 100, 2)}
         age = min(found, key=lambda age: found[age].cost_rate)
         true = (1 + 9 * np.mean(everyone < age)) / np.minimum(everyone, age).mean()
         ratios.append(true / found[age].cost_rate)
@@ -95,10 +96,10 @@ def test_the_best_age_on_few_failures_does_not_promise_too_much():
 
 def test_an_alarm_at_the_failure_is_a_miss_and_survivors_have_life_left():
     lives, life = watched(50)
-    assert analysis.outlook(lives, life, 999, COSTS).missed == approx(1)
+    assert rj.maintenance.outlook(lives, life, 999, COSTS).missed == approx(1)
     cohort = lives._replace(exit=life.clip(max=70), failed=life < 70)
     assert 20 < residual_life(cohort, np.array([70.0]), 30) < 30
-    assert not analysis.lower_bound(np.array([40.0, 90]), np.r_[[np.inf] * 6, 0], 100).any()
+    assert not rj.maintenance.lower_bound(np.array([40.0, 90]), np.r_[[np.inf] * 6, 0], 100).any()
 
 
 def test_a_text_that_marks_some_failures_is_no_feature():
@@ -116,7 +117,7 @@ def test_a_policys_intervals_hold_the_truth():
     held = []
     for seed in range(20):
         lives, _ = watched(150, seed, follow_up=130)
-        found = analysis.outlook_intervals(lives, np.full(150, np.inf), 60, COSTS)
+        found = rj.maintenance.outlook_intervals(lives, np.full(150, np.inf), 60, COSTS)
         held.append([i.low <= value <= i.high for i, value in zip(found, true, strict=True)])
     assert (np.sum(held, axis=0) >= 17).all()
 
@@ -129,13 +130,15 @@ def test_bounds_hold_at_every_age_and_rise_with_the_prediction():
         return predictions, rng.normal(predictions, np.where(ages < 25, 20, 3)), ages
 
     predictions, targets, ages = fleet(200, 0)
-    margins = analysis.safety_margins(
+    margins = rj.maintenance.safety_margins(
         predictions, targets, 100, 0.9, weights=0 * ages + 1, ages=ages
     )
     predictions, targets, ages = fleet(2000, 1)
-    holds = analysis.lower_bound(predictions, margins, 100) <= targets.clip(min=0)
+    holds = rj.maintenance.lower_bound(predictions, margins, 100) <= targets.clip(min=0)
     assert holds[ages < 25].mean() > 0.88
-    bounds = analysis.lower_bound(np.linspace(0, 100, 999), np.array([1, 9, 2, 30, 4, 20, 3]), 100)
+    bounds = rj.maintenance.lower_bound(
+        np.linspace(0, 100, 999), np.array([1, 9, 2, 30, 4, 20, 3]), 100
+    )
     assert (np.diff(bounds) >= 0).all()
     assert bounds[-1] == 97
 
@@ -149,7 +152,7 @@ def test_trees_find_a_step_among_noise():
     trees = forest.grow(
         jax.random.key(0), x, y, np.ones_like(y), rng.integers(2000, size=(10, 999))
     )
-    errors = np.asarray(forest.answers(trees, x[2000:])).mean(0) - y[2000:]
+    errors = np.asarray(forest.predict(trees, x[2000:])).mean(0) - y[2000:]
     assert np.mean(errors**2) < 0.1 * y.var()
 
 
@@ -172,7 +175,7 @@ def test_running_units_are_validated_and_only_they_are_ranked(young, cli):
     run, failed = rj.load_run(young), YOUNG.groupby("unit").failed.any()
     assert (len(run.units.validation), run.failures) == (60, failed.sum())
     assert run.data.columns[-2:] == ["make=A", "make=B"]
-    unknown = (run.truth.validation < run.cap) & ~run.units.lives.failed[:, None]
+    unknown = (run.truth.validation < run.scoring.cap) & ~run.units.lives.failed[:, None]
     assert_array_equal(run.truth.weights == 0, unknown)
     assert run.versus("age", "rmse", "MSE").gain.share.low > 0.2
 

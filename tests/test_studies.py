@@ -2,18 +2,21 @@
 
 import dataclasses
 import shutil
+import subprocess
 
 import flax.linen as nn
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from conftest import QUICK
 from numpy.testing import assert_allclose
 
 import rul_jax as rj
+from rul_jax.cli import main
 from rul_jax.run import folder as folders
-from rul_jax.run.assembly import split
 from rul_jax.run.extension import plan_extension
+from rul_jax.run.stored import stored_of
 
 SMALL = QUICK | {"folds": 2, "epochs": 4}
 POINTS = {"late_scale": [5, 10]}
@@ -30,23 +33,27 @@ def study(data, tmp_path_factory):
 def assert_same(run, other):
     pd.testing.assert_frame_equal(run.table, other.table, rtol=2e-3, atol=1e-3, check_like=True)
     assert_allclose(run.members.test, other.members.test, atol=0.05)
-    assert run.weights.keys() == other.weights.keys()
+    assert stored_of(run).weights.keys() == stored_of(other).weights.keys()
 
 
 def test_each_variant_is_the_sweep_that_it_would_be_alone(study, data):
-    assert study.choices == ["hidden", "objective"]
-    assert study.results.groupby(study.choices).size().tolist() == [3] * 4
+    assert study.static_parameters == ["hidden", "objective"]
+    assert study.results.groupby(study.static_parameters).size().tolist() == [3] * 4
     alone = rj.run_sweep(data, grid=POINTS, **SMALL | {"hidden": (8, 4), "objective": "amnl"})
-    assert_same(split(study)[3], alone)
+    rows, ours = study.table.query("variant == 3"), alone.table.query("role != 'rule'")
+    columns = alone.table.columns.drop("on_frontier")
+    pd.testing.assert_frame_equal(rows[columns].reset_index(drop=True), ours[columns], rtol=2e-3)
+    assert_allclose(study.members.test[rows.index], alone.members.test[ours.index], atol=0.05)
+    assert study.variant_of(rows.index[0]).design.recipe.objective.failure_biased
     assert study.row("rmse") == study.candidates.val_rmse.idxmin()
-    assert study.mse_row == study.results.query("loss == 'mse'").val_rmse.idxmin()
+    assert study.baselines["MSE"] == study.results.query("loss == 'mse'").val_rmse.idxmin()
     assert study.describe(study.results.index[-1]) == (
         "hidden=8x4 objective=amnl branch nasa late_scale=10"
     )
 
 
 def test_every_variant_predicts_from_its_folder(study, data):
-    for row in study.shifts.groupby("variant").head(1).index[[0, 3]]:
+    for row in study.table.query("role == 'shift'").groupby("variant").head(1).index[[0, 3]]:
         found = rj.predict(study, data.test, pick=row).set_index("unit").prediction
         assert_allclose(found[data.test.units], study.test_ensemble[row], atol=0.02)
 
@@ -134,7 +141,9 @@ def test_extending_by_a_shape_leaves_the_others_alone(data, study):
     small = rj.run_sweep(data, grid=POINTS | {"hidden": [(16,), (8, 4)]}, **SMALL)
     larger = rj.extend(small, data=data, grid={"objective": ["amnl"]}, on_chunk=chunks.append)
     assert members_trained(chunks) == {"trunk": 2 * 2, "branch": 2 * 2 * 3}
-    by_shape = [run.results.sort_values([*study.choices, "member"]) for run in (larger, study)]
+    by_shape = [
+        run.results.sort_values([*study.static_parameters, "member"]) for run in (larger, study)
+    ]
     assert_allclose(*(rows.val_score for rows in by_shape), rtol=1e-3)
 
 
@@ -144,8 +153,7 @@ def test_new_points_go_to_every_shape_and_new_values_to_every_point(study, data)
 
     assert sizes(study, [{"late_scale": 3}]) == [4] * 4
     assert sizes(study, [{"late_scale": 3, "hidden": (16,)}]) == [4, 3, 4, 3]
-    listed = rj.plan_sweep(rj.Settings(grid=[{"late_scale": 5}, {"late_scale": 10}], **SMALL), data)
-    run = dataclasses.replace(split(study)[0], settings=listed.settings)
+    run = rj.run_sweep(data, grid=[{"late_scale": 5}, {"late_scale": 10}], **SMALL)
     assert sizes(run, {"learning_rate": [0.01], "dropout": [0.1]}) == [6, 6]
     with pytest.raises(rj.InputError, match="unknown constant 'lateness'"):
         sizes(run, {"lateness": [1]})
@@ -195,6 +203,43 @@ def test_a_folder_opens_wherever_its_update_is_stopped(on_disk, tmp_path, monkey
             patch.setattr(shutil, "copyfile", copy_until)
             folders.replace_run(new, out)
         assert (rj.load_run(out).table.val_mae == 1).all()
+
+
+def test_a_stopped_update_does_not_outlive_its_run(on_disk, tmp_path):
+    old, out = rj.load_run(on_disk), shutil.copytree(on_disk, tmp_path / "run")
+    rj.save_run(old, out / ".extended")
+    subprocess.run("rm -r *", shell=True, cwd=out, check=True)
+    with pytest.raises(rj.InputError, match="holds no finished run"):
+        rj.load_run(out)
+    rj.save_run(dataclasses.replace(old, table=old.table.assign(val_mae=1.0)), out)
+    assert (rj.load_run(out).table.val_mae == 1).all()
+
+
+def test_a_second_extension_cannot_lose_the_firsts_points(on_disk, tmp_path, monkeypatch):
+    out, read = shutil.copytree(on_disk, tmp_path / "run"), folders.load_run
+
+    def read_and_be_overtaken(folder):
+        monkeypatch.undo()
+        run = read(folder)
+        with pytest.raises(rj.InputError, match="another sweep is writing"):
+            rj.extend(out, grid={"late_scale": [30]})
+        return run
+
+    monkeypatch.setattr(folders, "load_run", read_and_be_overtaken)
+    assert rj.extend(out, grid={"late_scale": [20]}).results.late_scale.tolist()[1:] == [5, 10, 20]
+
+
+def test_a_full_disk_is_one_line_and_leaves_the_run(on_disk, tmp_path, monkeypatch, capsys):
+    def full(*args):
+        raise safetensors.SafetensorError("I/O error: No space left on device (os error 28)")
+
+    out = shutil.copytree(on_disk, tmp_path / "run")
+    monkeypatch.setattr(safetensors.numpy, "save_file", full)
+    with pytest.raises(SystemExit):
+        main(["sweep", "--out", str(out), "--extend", "--grid", "late_scale=20"])
+    assert "No space left" in capsys.readouterr().err.splitlines()[-1]
+    assert len(rj.load_run(out).results) == 3
+    assert not [*out.glob(".*")]
 
 
 def test_fewer_seeds_other_data_and_older_runs_are_refused(run, data):

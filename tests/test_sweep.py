@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 import rul_jax as rj
 from rul_jax.run.design import design_sweep
 from rul_jax.sweep import as_constants, member_key, plan, train_members
-from rul_jax.training import answer, fit
+from rul_jax.training import fit, predict
 
 OWN = {key: value for key, value in QUICK.items() if key != "hidden"}
 
@@ -42,7 +42,7 @@ def test_shuffled_test_labels_change_no_prediction_and_no_pick(data, run):
     test = dataclasses.replace(data.test, left=data.test.left[::-1].copy())
     other = rj.run_sweep(dataclasses.replace(data, test=test), **EVERY_METHOD)
     assert other.picks == run.picks
-    assert_array_equal(other.arrays["test_predictions"], run.arrays["test_predictions"])
+    assert_array_equal(other.test_ensemble, run.test_ensemble)
     assert_frame_equal(
         *(r.table.filter(regex="^val_|frontier") for r in (other, run)), check_exact=True
     )
@@ -73,12 +73,12 @@ def test_a_member_in_a_sweep_matches_itself_alone(data, options):
     @jax.jit
     def alone(constants, rows):
         weights = fit(recipe, constants, member_key(7, 1, 2), rows).weights
-        return answer(recipe, weights, constants, rows, problem.queries(1))[0]
+        return predict(recipe, weights, constants, rows, problem.queries(1))[0]
 
     last = jax.tree.map(lambda values: values[3], constants)
-    assert_allclose(members.answers[0][3, 1, 2], alone(last, problem.rows(1)), atol=0.05)
+    assert_allclose(members.predictions[0][3, 1, 2], alone(last, problem.rows(1)), atol=0.05)
     # Paired members: alpha_late=1 is MSE, so it must retrace the baseline.
-    assert_allclose(members.answers[0][1], members.answers[0][0], atol=0.05)
+    assert_allclose(members.predictions[0][1], members.predictions[0][0], atol=0.05)
 
 
 @pytest.mark.parametrize("method", ["branch", "train"])
@@ -92,11 +92,11 @@ def test_bad_members_are_flagged_and_disturb_no_other(data, method):
 
     options = QUICK | {"chunk": 5, "loss": loss, "method": method}
     run = rj.run_sweep(data, grid={"kind": [0, 1, 2, 3], "learning_rate": [0.05]}, **options)
-    assert run.results.status.tolist() == ["ok", "ok", "diverged", "frozen", "constant"]
+    assert run.results.status.tolist() == ["ok", "ok", "diverged", "stalled", "constant"]
     assert not run.results.on_frontier[2:].any()
     clean = rj.run_sweep(data, grid={"kind": [0], "learning_rate": [0.05]}, **options)
     assert_allclose(run.table.val_rmse[:2], clean.table.val_rmse[:2], rtol=1e-3)
-    assert "left off the frontier as frozen: 1" in rj.summarise(run)
+    assert "left off the frontier as stalled: 1" in rj.summarise(run)
 
 
 def test_reported_figures_match_a_float64_reference(run):
@@ -121,7 +121,7 @@ def test_picks(run):
     assert run.picks["score"] == sound.val_score.idxmin()
     limit = sound.val_late.median()
     assert run.pick(val_late=limit) == sound[sound.val_late <= limit].val_rmse.idxmin()
-    with pytest.raises(rj.InputError, match="unknown validation figure 'test_rmse'"):
+    with pytest.raises(rj.InputError, match="unknown validation metric 'test_rmse'"):
         run.pick("test_rmse")
 
 
@@ -174,9 +174,7 @@ def test_own_model_loss_and_optimiser(data, tmp_path, build, optimizer, request)
     with pytest.raises(rj.InputError, match="used its own model"):
         rj.predict(rj.load_run(tmp_path), data.test)
     found = rj.predict(rj.load_run(tmp_path, model=model), data.test).set_index("unit").prediction
-    assert_allclose(
-        found[data.test.units], run.arrays["test_predictions"][run.recommended], atol=2e-3
-    )
+    assert_allclose(found[data.test.units], run.test_ensemble[run.recommended], atol=2e-3)
 
 
 def test_cap_and_controller_constants_sweep_with_the_loss(data, tmp_path):
@@ -189,9 +187,9 @@ def test_cap_and_controller_constants_sweep_with_the_loss(data, tmp_path):
     }
     run = rj.run_sweep(data, tmp_path, objective="grace", health_loss="focal", grid=grid, **QUICK)
     rows = run.results.query("loss == 'mse'")
-    assert run.arrays["val_predictions"][rows.index].max((1, 2, 3)).tolist() == [60, 60, 125, 125]
+    assert run.members.validation[rows.index].max((1, 2, 3)).tolist() == [60, 60, 125, 125]
     assert_allclose(
-        run.arrays["branch/weight"][rows.member, -1, 0], rows.floor / (1 + rows.floor), atol=0.01
+        run.stage(0).trace.weight[rows.member, -1, 0], rows.floor / (1 + rows.floor), atol=0.01
     )
     assert (rows.gamma == 2).all()
     assert rows.val_health_f1.min() > 0.5
@@ -246,9 +244,11 @@ def test_a_callback_sees_every_member_once(data):
     grid = {"late_scale": [5, 7, 10, 14]}
     run = rj.run_sweep(data, grid=grid, method="train", chunk=2, on_chunk=chunks.append, **QUICK)
     assert [chunk.done for chunk in chunks] == list(range(1, 10))
-    assert sum(chunk.results.fitted.frozen.size for chunk in chunks) == run.effort.members == 15
+    assert sum(chunk.results.fitted.stalled.size for chunk in chunks) == run.effort.members == 15
     last = [chunk.results.fitted.trace.loss[-1] for chunk in chunks if 4 in chunk.points.index]
-    assert_allclose(np.mean(last, axis=(0, 1, 2)), run.stages["train"].trace.loss[4], rtol=1e-5)
+    assert_allclose(
+        np.mean(last, axis=(0, 1, 2)), run.variants[0].stages["train"].trace.loss[4], rtol=1e-5
+    )
 
 
 def test_explicit_points_are_taken_as_they_are(data):

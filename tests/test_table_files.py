@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import rul_jax as rj
 from rul_jax.data import load
-from rul_jax.data.tables.files import limits
+from rul_jax.tables.files import limits
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rul_jax as rj
 from rul_jax.data import Roles, from_frame, load
-from rul_jax.data.tables.later import read_in_service
+from rul_jax.tables.later import read_in_service
 
 WHOLE = records()
 EARLY, MACHINES, LIVES = stopped_early(WHOLE), as_machines(WHOLE), lives(WHOLE)
@@ -357,10 +357,10 @@ def test_a_test_table_with_capped_or_repeated_labels(cap, repeated):
     assert not found.censored.any()
 
 
-def test_hindsight_never_becomes_a_feature():
+def test_leakage_never_becomes_a_feature():
     own = BY_UNIT.s0.transform
     usage = pd.Series(np.abs(noise(9)) * (WHOLE.unit + 1)).groupby(WHOLE.unit)
-    hindsight = {
+    leakage = {
         "copy": WHOLE.left,
         "capped": WHOLE.left.clip(upper=60),
         "scaled": (WHOLE.left * 0.37).round(1),
@@ -396,13 +396,13 @@ def test_hindsight_never_becomes_a_feature():
         "target temperature": 60 + WHOLE.unit,
         "temperature": 60 + WHOLE.unit + noise(1),
     }
-    found = read(WHOLE.assign(**hindsight, **honest))
+    found = read(WHOLE.assign(**leakage, **honest))
     assert found.fleet.columns == (*SENSORS, *honest)
-    assert set(found.roles.left_out) == set(hindsight)
-    assert read(WHOLE.assign(z=hindsight["z"]), keep="Z").fleet.columns[-1] == "z"
+    assert set(found.roles.left_out) == set(leakage)
+    assert read(WHOLE.assign(z=leakage["z"]), keep="Z").fleet.columns[-1] == "z"
 
 
-def test_the_time_that_a_unit_was_followed_is_hindsight_too():
+def test_the_time_that_a_unit_was_followed_is_leakage_too():
     table = EARLY.assign(x=EARLY.groupby("unit").cycle.transform("max"), failed=EARLY.left == 0)
     assert list(read(table).roles.left_out) == ["x"]
 

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from conftest import GRID, QUICK, exported
+from conftest import GRID, QUICK, capped, exported
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
@@ -42,7 +42,7 @@ def test_arrays_are_used_exactly_as_given(windows, tmp_path):
     rj.run_sweep(arrays, tmp_path, grid={"late_scale": [10]}, **QUICK)
     run = rj.load_run(tmp_path)
 
-    assert (run.cap, run.scales) == (np.inf, {"early_scale": 13, "late_scale": 10})
+    assert (run.scoring.cap, run.scoring.scales) == (np.inf, {"early_scale": 13, "late_scale": 10})
     assert run.members.validation.max() > 140
     assert rmse(run.model(0)(X_test) - y_test) == approx(run.table.test_rmse[0], rel=1e-4)
     # Each validation label is one of its unit's own, and is predicted from that very row.
@@ -117,7 +117,7 @@ def test_the_literature_protocol_reports_single_models_trained_on_all_units(lite
     data, _, run = literature
     X, _, _, X_test, y_test = rj.data.windows(data, window=8)
     assert run.table.method.tolist() == ["train", "train"]
-    assert run.steps == np.ceil(20 * len(X) / 256)
+    assert run.variants[0].design.recipe.steps == np.ceil(20 * len(X) / 256)
 
     said = np.array([run.model(1, seed=seed)(X_test) for seed in range(3)])
     assert_allclose(said, run.members.test[1, 0], atol=2e-3)
@@ -165,7 +165,7 @@ def test_own_metrics_are_the_axes_through_to_picks_and_figure(data, tmp_path):
 
     results = run.results
     assert_allclose(results[["val_again", "test_again"]], results[["val_rmse", "test_rmse"]])
-    assert results.val_cost[2] == approx(cost(run.members.validation[2], run.val_targets).mean())
+    assert results.val_cost[2] == approx(cost(run.members.validation[2], capped(run)).mean())
     assert results.test_cost[2] == approx(
         cost(run.test_ensemble[2], run.truth.test.clip(max=125)).mean()
     )
@@ -209,7 +209,10 @@ def test_the_parts_give_what_the_easy_call_does(data, run):
     problem = rj.sweep.Problem(data, rj.data.split_units(data.train, 3), rj.features.History())
     head = rj.training.PointHead((rj.losses.mse, rj.losses.nasa))
     recipe = rj.training.Recipe(
-        rj.models.as_backbone(rj.models.MLP((16,))), run.steps, head, batch=128
+        rj.models.as_backbone(rj.models.MLP((16,))),
+        run.variants[0].design.recipe.steps,
+        head,
+        batch=128,
     )
     sweep = rj.sweep.Sweep(problem, recipe, seeds=2)
     outcome = rj.methods.Branch()(sweep, rj.sweep.grid_points(recipe, GRID))
@@ -236,17 +239,45 @@ def test_the_limit_pick(run):
     allowed = run.results[run.results.val_late <= most]
 
     def limited(max_late):
-        return dataclasses.replace(
-            run, settings=dataclasses.replace(run.settings, max_late=max_late)
-        )
+        return dataclasses.replace(run, scoring=dataclasses.replace(run.scoring, max_late=max_late))
 
     assert limited(most).picks["limit"] == allowed.val_rmse.idxmin() != run.picks["rmse"]
     assert "No point has at most 0% late" in rj.summarise(limited(0.0))
 
 
 @pytest.mark.parametrize("factor", [0.001, 30])
-def test_the_scales_follow_labels_of_quite_another_size(windows, factor):
+def test_labels_of_quite_another_size_need_their_scales(windows, factor):
     X, y, units, *_ = windows
-    design = rj.design_sweep(rj.Settings(), rj.data.from_arrays(X, factor * y, units))
-    assert design.scoring.late_scale == approx(0.08 * factor * y.max())
-    assert design.points.late_scale.median() == approx(0.088 * factor * y.max())
+    arrays, late = rj.data.from_arrays(X, factor * y, units), 0.08 * factor * float(y.max())
+    with pytest.raises(rj.InputError, match=f"may not apply.*late_scale={late:.4g}"):
+        rj.design_sweep(rj.Settings(late_scale=late), arrays)
+    design = rj.design_sweep(rj.Settings(early_scale=1.3 * late, late_scale=late), arrays)
+    assert design.points.late_scale.median() == approx(1.1 * late)
+    assert design.points.linear_beyond.median() == approx(5 * late)
+
+
+@pytest.mark.parametrize("cap", [None, 300])
+def test_nothing_jumps_with_the_highest_label(windows, cap):
+    X, y, units, *_ = windows
+
+    def points(highest, **scales):
+        arrays = rj.data.from_arrays(X, y * highest / y.max(), units, cap=cap)
+        return rj.design_sweep(rj.Settings(**scales), arrays).points
+
+    scales = {} if cap else {"early_scale": 13, "late_scale": 10}
+    assert points(600).equals(points(601, **scales))
+
+
+def test_a_cap_that_the_labels_already_have_is_noticed(windows):
+    X, y, units, *_ = windows
+    noticed = rj.data.from_arrays(X, y.clip(max=110), units)
+    given = rj.data.from_arrays(X, y, units, cap=110)
+    ours, theirs = (rj.run_sweep(x, loss="mse", **QUICK) for x in (noticed, given))
+    assert ours.table.val_late[0] == theirs.table.val_late[0] > 0.4
+    assert ours.members.validation.max() == 110
+    assert "The labels stop at 110" in rj.summarise(ours)
+    assert rj.data.from_arrays(X, y.clip(max=110), units, cap=np.inf).default_cap() == np.inf
+    # Equal lives, and several rows a cycle, also repeat the highest label.
+    for labels in (y, np.tile(np.arange(99.0, -1, -1).repeat(3), 9)):
+        ids = np.arange(len(labels)) // 300
+        assert rj.data.from_arrays(labels[:, None], labels, ids).cap is None

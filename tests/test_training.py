@@ -23,7 +23,7 @@ from rul_jax.training import (
     sample_rows,
     solve_last_layer,
 )
-from rul_jax.training.optimizer import steady
+from rul_jax.training.optimizer import scale_by_ema_norm
 
 KEY = jax.random.key(0)
 
@@ -139,13 +139,13 @@ def test_one_step_of_each_objective_follows_its_formula(name):
     )
 
 
-def test_an_overflown_optimiser_is_reported_frozen():
+def test_an_overflown_optimiser_is_reported_stalled():
     head = PointHead((lambda p, t, *, size: size * (p - t) ** 2,))
     recipe = Recipe(as_backbone(MLP((4,))), 20, head, optimizer=lambda: optax.adam(1e-3))
     member = jax.vmap(
         lambda size: fit(recipe, {"cap": 125.0, "size": size}, KEY, rows(jnp.arange(99.0)))
     )
-    assert member(jnp.array([1, 1e20, 0])).frozen.tolist() == [False, True, True]
+    assert member(jnp.array([1, 1e20, 0])).stalled.tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize("width", [1, 4, 100])
@@ -186,8 +186,8 @@ def test_a_sample_keeps_rare_rows_and_is_unbiased():
     assert 40 * sample.error == approx(np.sqrt(np.mean((rul[:40_000] - 80) ** 2)), rel=1e-3)
 
 
-def test_steady_gradients_keep_a_rare_batch_at_its_full_weight():
-    scale = steady(memory=0.5)
+def test_scaled_gradients_keep_a_rare_batch_at_its_full_weight():
+    scale = scale_by_ema_norm(memory=0.5)
     state, seen = scale.init(None), []
     for gradient in (4.0, 2.0, 300.0):
         update, state = scale.update(jnp.array([gradient]), state)

@@ -27,12 +27,12 @@ def loss_table(loss: Callable, bins: Float[Array, " bins"]) -> Float[Array, "bin
 
 
 @jax.jit
-def decode(
+def bayes_decode(
     probabilities: Float[Array, "rows bins"],
     tables: Float[Array, "points bins bins"],
     bins: Float[Array, " bins"],
 ) -> Float[Array, "points rows"]:
-    """The best prediction for every row under every `loss_table`, between evenly spaced bins."""
+    """The Bayes estimate for every row under every `loss_table`, between evenly spaced bins."""
 
     def best(table: Array, p: Array) -> Array:
         # A GPU's default precision would drown the small differences between neighbouring bins.

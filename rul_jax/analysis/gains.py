@@ -1,6 +1,6 @@
 """The one method behind every claim that one model does better than another.
 
-A **gain** is the baseline's expected figure less ours, on new units of the same fleet, for models
+A **gain** is the baseline's expected metric less ours, on new units of the same fleet, for models
 that are trained as these were. So a positive gain is an improvement. Each side may be the best of
 several models, and the gain is then that of the two that were chosen.
 """
@@ -12,12 +12,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import stdtrit
 
-from rul_jax.analysis import uncertainty
-from rul_jax.analysis.tails import ruling_units, small_sample_widening, widening
+from rul_jax.analysis.tails import influential_units, small_sample_widening, widening
 from rul_jax.analysis.uncertainty import (
     LEVEL,
-    Figures,
+    RESAMPLES,
     Interval,
+    Metrics,
+    resample,
     seed_deviations,
     share_interval,
     tails,
@@ -30,14 +31,14 @@ _ENOUGH_FOR_SKEW = 20
 class Side(NamedTuple):
     """The models among which one side of a comparison was chosen."""
 
-    figures: Figures
-    chosen_by: Figures | None = None
-    """The figure whose lowest mean made the choice, if it is not the one that is compared."""
+    metrics: Metrics
+    chosen_by: Metrics | None = None
+    """The metric whose lowest mean made the choice, if it is not the one that is compared."""
 
     @property
-    def criterion(self) -> Figures:
-        """That figure in any case."""
-        return self.figures if self.chosen_by is None else self.chosen_by
+    def criterion(self) -> Metrics:
+        """The metric that made the choice: `chosen_by`, or else the one that is compared."""
+        return self.metrics if self.chosen_by is None else self.chosen_by
 
     @property
     def choice(self) -> int:
@@ -45,7 +46,7 @@ class Side(NamedTuple):
         return int(self.criterion.mean((1, 2)).argmin())
 
 
-class Spread(NamedTuple):
+class VarianceComponents(NamedTuple):
     """The variance of one unit's gain under one seed, by its source."""
 
     units: float
@@ -59,22 +60,22 @@ class Gain(NamedTuple):
     """What `measure_gain` finds."""
 
     estimate: float
-    """With the luck of having chosen the best of many taken off."""
+    """Corrected for the selection bias of choosing the best of many."""
     interval: Interval | None
     """``None`` where none can be trusted."""
     baseline: float
-    """The baseline's own figure."""
+    """The baseline's own metric."""
     wins: Interval
-    """The share of units on which ours has the lower figure. Ties are left out."""
-    ruling: tuple[int, ...]
-    """The units that rule the mean, if a few do."""
-    spread: Spread
+    """The share of units on which ours has the lower metric. Ties are left out."""
+    influential: tuple[int, ...]
+    """The units that dominate the mean, if a few do."""
+    spread: VarianceComponents
     observed: float
-    """The plain difference between the two figures."""
+    """The plain difference between the two metrics."""
 
     @property
     def share(self) -> Interval | None:
-        """The `interval` as a share of the baseline's figure, all of which is the most to gain."""
+        """The `interval` as a share of the baseline's metric, all of which is the most to gain."""
         if self.interval is None or not self.baseline > 0:
             return None
         return Interval(*(min(value, 1.0) for value in self.interval.times(1 / self.baseline)))
@@ -114,15 +115,15 @@ def measure_gain(
     transform: Callable = np.asarray,
     level: float = LEVEL,
 ) -> Gain:
-    """Our gain, with an interval unless a few units rule it.
+    """Our gain, with an interval unless a few units dominate it.
 
     Units with one number in ``groups`` are not independent, and count as one. ``transform`` turns a
-    mean into the figure of interest, as ``np.sqrt`` turns MSE into RMSE.
+    mean into the metric of interest, as ``np.sqrt`` turns MSE into RMSE.
     """
     ours, theirs = (_grouped(side, groups) for side in (ours, theirs))
     gain = _measure(ours, theirs, transform, level)
-    ruling = ruling_units(*(side.figures[side.choice].mean(0) for side in (ours, theirs)))
-    return gain._replace(interval=None, ruling=ruling) if ruling else gain
+    influential = influential_units(*(x.metrics[x.choice].mean(0) for x in (ours, theirs)))
+    return gain._replace(interval=None, influential=influential) if influential else gain
 
 
 def allowing_for_the_unseen(gain: Gain, steepness: float, failures: int) -> Gain:
@@ -132,7 +133,7 @@ def allowing_for_the_unseen(gain: Gain, steepness: float, failures: int) -> Gain
     return steep.widened(small_sample_widening(failures))._replace(spread=steep.spread)
 
 
-def selected_gain(models: Figures, baselines: Figures) -> Interval:
+def selected_gain(models: Metrics, baselines: Metrics) -> Interval:
     """`measure_gain`'s interval for the best of each side, whatever the tails."""
     interval = _measure(Side(models), Side(baselines), np.asarray, LEVEL).interval
     assert interval
@@ -153,23 +154,23 @@ def paired_gain(
 def _grouped(side: Side, groups: np.ndarray | None) -> Side:
     if groups is None:
         return side
-    return Side(*(totals_by_group(figures, groups) for figures in (side.figures, side.criterion)))
+    return Side(*(totals_by_group(metrics, groups) for metrics in (side.metrics, side.criterion)))
 
 
 def _measure(ours: Side, theirs: Side, transform: Callable, level: float) -> Gain:
-    """A studentised bootstrap over units, in which each resample makes both choices again.
+    """The studentised bootstrap (Efron and Tibshirani, 1993) over units.
 
-    Within a resample, the whole sample is the truth. So a resample's gain less the whole sample's,
-    for the pair that the resample chose, is distributed like our own error, luck included.
+    Each resample makes both choices again. Its gain less the whole sample's, for the pair that it
+    chose, is then distributed like our own error, with the selection bias included.
     """
-    straight = [Side(_straightened(x.figures, transform), x.criterion) for x in (ours, theirs)]
-    mine, baseline = (side.figures[side.choice] for side in straight)
+    linear = [Side(_linearised(x.metrics, transform), x.criterion) for x in (ours, theirs)]
+    mine, baseline = (side.metrics[side.choice] for side in linear)
     by_unit = baseline.mean(0) - mine.mean(0)
     seeds = _Seeds.of(mine, baseline)
     error = np.sqrt(_variance(by_unit) / len(by_unit) + seeds.variance)
-    draws = _bootstrap(straight[0], straight[1], seeds)
+    draws = _bootstrap(linear[0], linear[1], seeds)
 
-    estimate = by_unit.mean() - draws.luck.mean()
+    estimate = by_unit.mean() - draws.selection_bias.mean()
     high, low = by_unit.mean() - error * _pivots(draws, len(by_unit), level)
     least = error * _student(len(by_unit), level)
     ends = min(low, estimate - least), max(high, estimate + least)
@@ -178,7 +179,7 @@ def _measure(ours: Side, theirs: Side, transform: Callable, level: float) -> Gai
         interval=Interval(float(estimate), *map(float, ends)),
         baseline=float(baseline.mean()),
         wins=_share_won(ours, theirs, level),
-        ruling=(),
+        influential=(),
         spread=seeds.spread(by_unit),
         observed=float(by_unit.mean()),
     )
@@ -193,14 +194,14 @@ def _student(count: int, level: float) -> float:
 
 
 def _share_won(ours: Side, theirs: Side, level: float) -> Interval:
-    """Wilson's interval, less the luck of choosing, and widened by what other seeds could do."""
-    mine, baseline = (side.figures[side.choice] for side in (ours, theirs))
+    """Wilson's interval, less the selection bias, and widened for the variance between seeds."""
+    mine, baseline = (side.metrics[side.choice] for side in (ours, theirs))
     lead = baseline.mean(0) - mine.mean(0)
     decided = int(np.count_nonzero(lead))
-    balance = (np.sign(lead).mean() - _lucky_wins(ours, theirs)) * len(lead) / max(decided, 1)
+    balance = (np.sign(lead).mean() - _bias_in_wins(ours, theirs)) * len(lead) / max(decided, 1)
     share, low, high = share_interval(float(np.clip((1 + balance) / 2, 0, 1)), decided, level)
 
-    # As shares of each unit's figure, so that a heavy tail does not stand for all units.
+    # As shares of each unit's metric, so that a heavy tail does not stand for all units.
     size = np.abs(baseline.mean(0)) + np.abs(mine.mean(0)) + 1e-30
     seeds = _Seeds.of(mine / size, baseline / size)
     to_level = _student(len(lead), level) / _student(len(lead), LEVEL)
@@ -214,27 +215,27 @@ def _share_won(ours: Side, theirs: Side, level: float) -> Interval:
     return Interval(share, float(max(low, 0)), float(min(high, 1)))
 
 
-def _lucky_wins(ours: Side, theirs: Side) -> float:
+def _bias_in_wins(ours: Side, theirs: Side) -> float:
     """How much choosing on the same units adds to the share won less the share lost."""
-    if len(ours.figures) == len(theirs.figures) == 1:
+    if len(ours.metrics) == len(theirs.metrics) == 1:
         return 0.0
-    mine, baseline = ours.figures.mean(1), theirs.figures.mean(1)
+    mine, baseline = ours.metrics.mean(1), theirs.metrics.mean(1)
     before, units = np.sign(baseline[theirs.choice] - mine[ours.choice]), mine.shape[1]
-    luck = []
-    for counts in uncertainty.resample(units, uncertainty.RESAMPLES // 4, np.random.default_rng(0)):
+    selection_bias = []
+    for counts in resample(units, RESAMPLES // 4, np.random.default_rng(0)):
         my, their = ((counts @ side.criterion.mean(1).T).argmin(1) for side in (ours, theirs))
         change = np.sign(baseline[their] - mine[my]) - before
-        luck.append(((counts - 1) * change).mean(1))
-    return float(np.concatenate(luck).mean())
+        selection_bias.append(((counts - 1) * change).mean(1))
+    return float(np.concatenate(selection_bias).mean())
 
 
-def _straightened(figures: Figures, transform: Callable) -> Figures:
-    """The figures on the transform's tangent, so that each model's mean is its transformed mean."""
-    mean = figures.mean((1, 2), keepdims=True)
+def _linearised(metrics: Metrics, transform: Callable) -> Metrics:
+    """The delta method: values on the transform's tangent, whose mean is the transformed mean."""
+    mean = metrics.mean((1, 2), keepdims=True)
     step = 1e-4 * np.abs(mean)
     rise = transform(mean + step) - transform(mean - step)
     slope = np.divide(rise, 2 * step, out=np.ones_like(rise), where=step > 0)
-    return transform(mean) + slope * (figures - mean)
+    return transform(mean) + slope * (metrics - mean)
 
 
 class _Seeds(NamedTuple):
@@ -261,12 +262,12 @@ class _Seeds(NamedTuple):
         real = np.sqrt(variance / between) if variance else 0.0
         return cls(min(map(len, parts)), are_paired, float(variance), real, float(noise))
 
-    def spread(self, by_unit: np.ndarray) -> Spread:
+    def spread(self, by_unit: np.ndarray) -> VarianceComponents:
         between_units = max(_variance(by_unit) - self.noise, 0.0)
         squares = (by_unit - by_unit.mean()) ** 2
         error = squares.std() / squares.mean() / np.sqrt(len(squares)) if squares.any() else 0.0
         by_source = between_units, self.variance * self.fewest, self.noise * self.fewest
-        return Spread(*map(float, (*by_source, error)))
+        return VarianceComponents(*map(float, (*by_source, error)))
 
 
 class _Draws(NamedTuple):
@@ -274,16 +275,16 @@ class _Draws(NamedTuple):
 
     error: np.ndarray
     standard_error: np.ndarray
-    luck: np.ndarray
+    selection_bias: np.ndarray
     """The part of the error that comes of choosing again."""
 
 
 def _bootstrap(ours: Side, theirs: Side, seeds: _Seeds) -> _Draws:
     rng = np.random.default_rng(0)
-    units, freedom = ours.figures.shape[2], max(seeds.fewest - 1, 1)
+    units, freedom = ours.metrics.shape[2], max(seeds.fewest - 1, 1)
     most_seeds = max(side.criterion.shape[1] for side in (ours, theirs))
     blocks = []
-    for counts in uncertainty.resample(units, uncertainty.RESAMPLES, rng):
+    for counts in resample(units, RESAMPLES, rng):
         shares = counts / units
         shocks, other_shocks = seeds.real * rng.normal(size=(2, len(shares), most_seeds))
         mine = _redraw(ours, shares, shocks)
@@ -293,16 +294,16 @@ def _bootstrap(ours: Side, theirs: Side, seeds: _Seeds) -> _Draws:
         centred = by_unit - (shares * by_unit).sum(1, keepdims=True)
         of_units = (shares * centred**2).sum(1) / max(units - 1, 1)
         of_seeds = seeds.variance * rng.chisquare(freedom, len(shares)) / freedom
-        error, luck = baseline.error - mine.error, baseline.luck - mine.luck
-        blocks.append(_Draws(error, np.sqrt(of_units + of_seeds), luck))
+        error = baseline.error - mine.error
+        selection_bias = baseline.selection_bias - mine.selection_bias
+        blocks.append(_Draws(error, np.sqrt(of_units + of_seeds), selection_bias))
     return _Draws(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
 class _Redrawn(NamedTuple):
-    choices: Int[np.ndarray, " block"]
     by_unit: Float[np.ndarray, "block units"]
     error: Float[np.ndarray, " block"]
-    luck: Float[np.ndarray, " block"]
+    selection_bias: Float[np.ndarray, " block"]
 
 
 def _redraw(
@@ -310,14 +311,14 @@ def _redraw(
 ) -> _Redrawn:
     """One side in some resamples. Seeds are too few to resample, so they move by normal shocks."""
 
-    def means(figures: Figures) -> Float[np.ndarray, "block models"]:
-        by_seed = seed_deviations(figures.mean(2).T)
-        return shares @ figures.mean(1).T + shocks[:, : len(by_seed)] @ by_seed
+    def means(metrics: Metrics) -> Float[np.ndarray, "block models"]:
+        by_seed = seed_deviations(metrics.mean(2).T)
+        return shares @ metrics.mean(1).T + shocks[:, : len(by_seed)] @ by_seed
 
     choices = means(side.criterion).argmin(1)
-    errors = means(side.figures) - side.figures.mean((1, 2))
+    errors = means(side.metrics) - side.metrics.mean((1, 2))
     error = errors[np.arange(len(choices)), choices]
-    return _Redrawn(choices, side.figures.mean(1)[choices], error, error - errors[:, side.choice])
+    return _Redrawn(side.metrics.mean(1)[choices], error, error - errors[:, side.choice])
 
 
 def _pivots(draws: _Draws, units: int, level: float) -> Float[np.ndarray, "2"]:

@@ -4,7 +4,7 @@ import math
 from statistics import NormalDist
 from typing import NamedTuple
 
-from rul_jax.analysis.gains import Spread
+from rul_jax.analysis.gains import VarianceComponents
 from rul_jax.analysis.uncertainty import LEVEL, tails
 
 _SEEDS_PART = 0.15  # of the variance that is allowed, since seeds are far cheaper than units
@@ -18,19 +18,19 @@ class Size(NamedTuple):
 
 
 def size_to_detect(
-    spread: Spread, gain: float, *, units: int = 0, seeds: int = 1, chance: float = 0.8
+    spread: VarianceComponents, gain: float, *, units: int = 0, seeds: int = 1, chance: float = 0.8
 ) -> Size:
     """The study whose 95% interval excludes 0 with that ``chance``, if ``gain`` is the truth.
 
     It has at least so many ``seeds``, and gets no more while the ``units`` at hand can make up.
 
-    >>> size_to_detect(Spread(units=1, seeds=0, both=0), gain=0.5)
+    >>> size_to_detect(VarianceComponents(units=1, seeds=0, both=0), gain=0.5)
     Size(units=34, seeds=1)
     """
     z = NormalDist().inv_cdf
     critical = z(tails(LEVEL)[1])
     allowed = (gain / (critical + z(chance))) ** 2
-    for_student = critical**2 / 2  # Guenther's allowance, in units
+    for_student = critical**2 / 2  # the allowance of Guenther (1981), in units
     # Most samples understate a skewed variance, and too few units cost more than too many gain.
     of_units, of_both = ((1 + 1.5 * spread.error) * part for part in (spread.units, spread.both))
 

@@ -1,5 +1,6 @@
 """How the score and the ranking of models move with constants."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -9,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from rul_jax import metrics
-from rul_jax._arrays import errors, floats, on_host
+from rul_jax._arrays import errors, floats, on_host, sum_by_group
 from rul_jax.analysis.uncertainty import resample, seed_deviations
 
 _HIGHEST_EXPONENT = 75.0  # so that sums of scores stay within float32
@@ -80,28 +81,32 @@ def winners(
 
 
 def scores_by_side(
-    errors: Float[np.ndarray, "seeds units cuts"],
-    weights: Float[np.ndarray, "units cuts"] | None,
-    early_scales: Float[np.ndarray, " scales"],
-    late_scales: Float[np.ndarray, " scales"],
-) -> Float[np.ndarray, "2 scales seeds units"]:
-    """Each unit's mean score from its early errors, and from its late ones, at each scale."""
-    weights = np.ones(errors.shape[1:], np.float32) if weights is None else weights
+    errors: Float[np.ndarray, "seeds repeats cases"],
+    weights: Float[np.ndarray, " cases"],
+    groups: Int[np.ndarray, " cases"],
+    scales: tuple[Float[np.ndarray, " scales"], Float[np.ndarray, " scales"]],
+) -> Float[np.ndarray, "2 scales seeds groups"]:
+    """Each group's part of the mean score, from early and from late errors, at each scale.
+
+    ``scales`` holds the early ones and the late ones. The mean over groups is that over cases.
+    """
+    count = int(groups.max()) + 1
     with on_host():
-        return np.asarray(_by_side(errors, weights, early_scales, late_scales), float)
+        totals = np.asarray(_by_side(errors, weights, groups, scales, count), float)
+    return totals * count / len(groups)
 
 
-@jax.jit
-def _by_side(errors: Array, weights: Array, early_scales: Array, late_scales: Array) -> Array:
+@functools.partial(jax.jit, static_argnames="count")
+def _by_side(errors: Array, weights: Array, groups: Array, scales: tuple, count: int) -> Array:
     is_early = errors < 0
 
-    def at(scales: tuple[Array, Array]) -> Array:
-        exponent = errors * jnp.where(is_early, -1 / scales[0], 1 / scales[1])
+    def at(pair: tuple[Array, Array]) -> Array:
+        exponent = errors * jnp.where(is_early, -1 / pair[0], 1 / pair[1])
         terms = weights * (jnp.exp(jnp.minimum(exponent, _HIGHEST_EXPONENT)) - 1)
-        sides = jnp.where(is_early, terms, 0), jnp.where(is_early, 0, terms)
-        return jnp.stack([side.mean(2) for side in sides])
+        sides = jnp.stack([terms * is_early, terms * ~is_early]).mean(2)
+        return sum_by_group(sides, groups, count)
 
-    return jax.lax.map(at, (early_scales, late_scales)).swapaxes(0, 1)
+    return jax.lax.map(at, scales).swapaxes(0, 1)
 
 
 def win_probabilities(
@@ -133,7 +138,7 @@ def win_probabilities(
 
 
 def sobol_indices(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """First-order and total Sobol indices of each axis of a full factorial grid.
+    """First-order and total indices (Sobol, 2001) of each axis of a full factorial grid.
 
     On a full grid they are exact, with each axis uniform over its own values.
 

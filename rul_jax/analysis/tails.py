@@ -1,12 +1,12 @@
-"""Signs that a mean is ruled by rare units, so that a sample of units cannot pin it down.
+"""Signs that a mean is dominated by rare units, so that a sample of units cannot pin it down.
 
-The score grows exponentially with the error, and the unit that would rule it is often one that the
-sample lacks. So two of the signs look beyond the scores that were seen. Their limits were chosen on
-simulated fleets, and `experiments.calibration` checks them on others.
+The score grows exponentially with the error, and the unit that would dominate it is often one that
+the sample lacks. So two of the signs look beyond the scores that were seen. Their limits were
+chosen on simulated fleets, and `experiments.calibration` checks them on others.
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import stdtrit
 
 MOST_STEEPNESS = 3.4
@@ -18,7 +18,7 @@ _HARMLESS_STEEPNESS = 2.0
 _MOST_NAMED = 3
 
 
-def weightiest_units(
+def most_influential(
     ours: Float[np.ndarray, " units"], theirs: Float[np.ndarray, " units"]
 ) -> tuple[int, ...]:
     """The units that make the first half of the spread in the gain, or the first three of them."""
@@ -28,17 +28,17 @@ def weightiest_units(
     return tuple(order[: min(count, _MOST_NAMED)].tolist())
 
 
-def ruling_units(
+def influential_units(
     ours: Float[np.ndarray, " units"], theirs: Float[np.ndarray, " units"]
 ) -> tuple[int, ...]:
-    """The `weightiest_units`, if the first stands out by more than a light tail allows.
+    """The `most_influential`, if the first stands out by more than a light tail allows.
 
-    >>> ruling_units(np.r_[np.linspace(0, 1, 29), 99], np.zeros(30))
+    >>> influential_units(np.r_[np.linspace(0, 1, 29), 99], np.zeros(30))
     (29,)
     """
     size = _departures(ours, theirs)
     stands_out = not size.max() <= size.mean() * (3 + 2 * np.sqrt(len(size)))
-    return weightiest_units(ours, theirs) if stands_out else ()
+    return most_influential(ours, theirs) if stands_out else ()
 
 
 def _departures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -48,13 +48,20 @@ def _departures(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def steepness(
-    errors: Float[np.ndarray, "seeds units cuts"], *, early_scale: float, late_scale: float
+    errors: Float[np.ndarray, "seeds repeats cases"],
+    unit: Int[np.ndarray, " cases"],
+    *,
+    early_scale: float,
+    late_scale: float,
 ) -> float:
     """How far up the score's exponential the units reach.
 
     It is the mean plus one standard deviation, over units, of each one's worst error in scales.
     """
-    worst = np.maximum(errors / late_scale, -errors / early_scale).max(2).mean(0)
+    in_scales = np.maximum(errors / late_scale, -errors / early_scale).max(1)
+    order = np.argsort(unit, kind="stable")
+    starts = np.unique(unit[order], return_index=True)[1]
+    worst = np.maximum.reduceat(in_scales[:, order], starts, axis=1).mean(0)
     return float(worst.mean() + worst.std())
 
 

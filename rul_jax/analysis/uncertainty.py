@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-Figures = Float[np.ndarray, "models seeds units"]
+Metrics = Float[np.ndarray, "models seeds units"]
 
 RESAMPLES = 2000
 LEVEL = 0.95
@@ -52,7 +52,7 @@ def totals_by_group(
 
 
 def bundled(groups: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
-    """Very many groups, dealt at random into bundles whose resampled mean varies just as much.
+    """Very many groups, merged at random into bundles whose resampled mean varies just as much.
 
     The numbers run from 0, and up to 5,000 groups stay as they are.
     """
@@ -78,10 +78,16 @@ def resample(
         yield np.bincount(draws.ravel(), minlength=block * units).reshape(block, units)
 
 
+def systematic_sample(weights: Float[np.ndarray, " cases"], count: int) -> np.ndarray:
+    """Systematic resampling (Kitagawa, 1996): sorted indices, each as often as its weight says."""
+    total = np.cumsum(weights)
+    return np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])
+
+
 def mean_intervals(
-    totals: Figures, rows: Float[np.ndarray, "seeds units"], derive: Callable = np.asarray
+    totals: Metrics, rows: Float[np.ndarray, "seeds units"], derive: Callable = np.asarray
 ) -> list[Interval]:
-    """Means per row, or figures derived from them, given each unit's ``totals`` and ``rows``."""
+    """Percentile bootstrap intervals of means per row, from each unit's ``totals`` and ``rows``."""
     by_unit = np.concatenate([totals, rows[None]]).mean(1)
     blocks = resample(rows.shape[1], RESAMPLES, np.random.default_rng(0))
     samples = np.concatenate([by_unit @ counts.T for counts in blocks], axis=1)
@@ -96,7 +102,7 @@ def tails(level: float) -> list[float]:
 
 
 def share_interval(share: float, count: int, level: float = LEVEL) -> Interval:
-    """Wilson's interval for a share of ``count`` units.
+    """The score interval of Wilson (1927) for a share of ``count`` units.
 
     >>> [round(end, 3) for end in share_interval(0.8, 10)]
     [0.8, 0.49, 0.943]

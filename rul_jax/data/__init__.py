@@ -1,13 +1,13 @@
-"""Data sets: C-MAPSS, tables, arrays and the simulator; and their folds and scalers."""
+"""Where data sets come from: C-MAPSS, tables, arrays and the simulator."""
 
 from rul_jax.data.arrays import Windows, from_arrays, from_runs, windows
 from rul_jax.data.cmapss import load_cmapss
-from rul_jax.data.fleet import Dataset, Fleet, Samples
-from rul_jax.data.folds import Folds, split_units
-from rul_jax.data.scaling import Scaler, Scaling
 from rul_jax.data.simulator import simulate
 from rul_jax.data.sources import load
-from rul_jax.data.tables import Inspection, Roles, Sheet, find_roles, from_frame, read_table
+from rul_jax.fleet.folds import Folds, split_units
+from rul_jax.fleet.records import Dataset, Fleet, Samples
+from rul_jax.fleet.scaling import Scaler, Scaling
+from rul_jax.tables import Inspection, Roles, Sheet, find_roles, from_frame, read_table
 
 __all__ = [
     "Dataset",

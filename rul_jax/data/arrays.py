@@ -1,17 +1,19 @@
 """Arrays out, for other libraries; and arrays in, to be used exactly as they are given."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike
 
-from rul_jax.data.fleet import Dataset, Fleet, Samples
-from rul_jax.data.scaling import Scaler, Scaling, channels
+from rul_jax._windows import window_rows
 from rul_jax.data.sources import Data, load
-from rul_jax.errors import InputError, require
+from rul_jax.errors import require
+from rul_jax.fleet.records import Dataset, Fleet, Samples
+from rul_jax.fleet.scaling import Scaler, Scaling, channels
+from rul_jax.labels import CAP_NOTE, cap_in, checked_array
 from rul_jax.settings import require_count, require_positive
 
 
@@ -64,13 +66,6 @@ def _windows_at(
     return inputs, np.minimum(fleet.rul[rows], cap).astype(np.float32)
 
 
-def window_rows(rows: Int[Any, " batch"], first: Int[Any, " rows"], window: int) -> Any:
-    """The rows of the windows that end at ``rows``, padded with each unit's ``first`` row."""
-    earliest = first[rows, None]
-    back = np.arange(1 - window, 1)
-    return earliest + (rows[:, None] - earliest + back).clip(min=0)
-
-
 def from_arrays(
     X: ArrayLike,
     y: ArrayLike,
@@ -82,8 +77,8 @@ def from_arrays(
 ) -> Dataset:
     """A data set from inputs of any shape, their labels, and the unit that each row belongs to.
 
-    Nothing is scaled or relabelled, and there is no cap unless one is asked for. Every row of
-    ``test = (X_test, y_test)`` is scored.
+    Nothing is scaled or relabelled. Unless a ``cap`` is given, there is one only where the labels
+    already stop at it. Every row of ``test = (X_test, y_test)`` is scored.
     """
     inputs, labels = _checked("X", X, "y", y)
     ids = np.asarray(units)
@@ -141,13 +136,15 @@ def _dataset(name: str, train: Samples, test: Samples | None, cap: float | None)
         shapes = train.inputs.shape[1:], test.inputs.shape[1:]
         mismatch = f"a training row has shape {shapes[0]}, but a test row has {shapes[1]}"
         require(shapes[0] == shapes[1], mismatch)
-    return Dataset(name, train, test, cap=cap, time_unit="time units")
+    found = None if cap else cap_in(train.rul, train.per_row(train.first))
+    notes = (CAP_NOTE.format(found),) if found else ()
+    return Dataset(name, train, test, cap=cap or found, time_unit="time units", notes=notes)
 
 
 def _checked(
     x_name: str, x: ArrayLike, y_name: str, y: ArrayLike
 ) -> tuple[Float[np.ndarray, "rows ..."], Float[np.ndarray, " rows"]]:
-    inputs, labels = _finite(x_name, x), _finite(y_name, y)
+    inputs, labels = checked_array(x_name, x), checked_array(y_name, y)
     if labels.shape[1:] == (1,):
         labels = labels[:, 0]
     require(inputs.ndim >= 2, f"{x_name} needs an axis of rows and then one or more of features")
@@ -157,15 +154,3 @@ def _checked(
     )
     require(labels.min() >= 0, f"{y_name} is negative at row {labels.argmin()}; RUL cannot be")
     return inputs, labels
-
-
-def _finite(name: str, values: ArrayLike) -> np.ndarray:
-    try:
-        with np.errstate(over="ignore"):
-            array = np.atleast_1d(np.asarray(values, np.float32))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{name} is not an array of numbers: {error}") from error
-    require(array.size, f"{name} is empty")
-    finite = np.isfinite(array).reshape(len(array), -1).all(1)
-    require(finite.all(), f"{name} has a missing or infinite value at row {finite.argmin()}")
-    return array

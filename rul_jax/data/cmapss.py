@@ -9,12 +9,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from rul_jax.data.fleet import REFERENCE_CAP, Dataset, Fleet
 from rul_jax.errors import InputError, require, require_known
+from rul_jax.fleet.records import Dataset, Fleet
+from rul_jax.settings import REFERENCE_CAP
+from rul_jax.tables.files.header import CMAPSS_COLUMNS, CMAPSS_SETTINGS
 
 SUBSETS = ("FD001", "FD002", "FD003", "FD004")
-SETTINGS = ("setting_1", "setting_2", "setting_3")
-COLUMNS = (*SETTINGS, *(f"sensor_{i}" for i in range(1, 22)))
 STANDARD_SENSORS = tuple(f"sensor_{i}" for i in (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21))
 
 MIRRORS = {
@@ -133,7 +133,7 @@ def _numbers(name: str, content: bytes, width: int) -> np.ndarray:
 
 
 def _fleet(name: str, content: bytes) -> Fleet:
-    rows = _numbers(name, content, width=2 + len(COLUMNS))
+    rows = _numbers(name, content, width=2 + len(CMAPSS_COLUMNS))
     rows = rows[np.lexsort((rows[:, 1], rows[:, 0]))]
     unit, cycle = rows[:, 0], rows[:, 1]
     repeated = (np.diff(unit) == 0) & (np.diff(cycle) == 0)
@@ -147,9 +147,9 @@ def _fleet(name: str, content: bytes) -> Fleet:
         start=cycle[first],
         age=cycle - np.repeat(cycle[first], lengths),
         readings=rows[:, 2:].astype(np.float32),
-        columns=COLUMNS,
+        columns=CMAPSS_COLUMNS,
         left=np.zeros(len(ids)),
         censored=np.zeros(len(ids), bool),
-        settings=SETTINGS,
+        settings=CMAPSS_SETTINGS,
         standard_sensors=STANDARD_SENSORS,
     )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from rul_jax.data.fleet import REFERENCE_CAP, Dataset, Fleet
+from rul_jax.fleet.records import Dataset, Fleet
+from rul_jax.settings import REFERENCE_CAP
 
 
 def simulate(

@@ -8,12 +8,12 @@ from typing import TypeAlias
 import pandas as pd
 
 from rul_jax.data.cmapss import load_cmapss
-from rul_jax.data.fleet import Dataset, Fleet
 from rul_jax.data.simulator import simulate
-from rul_jax.data.tables import Sheet, Table, inspect
-from rul_jax.data.tables.datasets import dataset_of
 from rul_jax.errors import InputError, require
+from rul_jax.fleet.records import Dataset, Fleet
 from rul_jax.settings import Columns
+from rul_jax.tables import Sheet, Table, inspect
+from rul_jax.tables.datasets import dataset_of
 
 Data: TypeAlias = Dataset | Fleet | Table | None
 
@@ -85,6 +85,7 @@ def _tested_on(data: Dataset, other: Dataset) -> Dataset:
         data,
         name=f"{data.name}, tested on {other.name}",
         test=other.test,
+        test_reordered=other.test_reordered,
         notes=data.notes + other.notes,
         origin=data.origin | {"test": other.origin},
     )

@@ -13,13 +13,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from rul_jax.data import Fleet, Scaler
-from rul_jax.data.folds import deal
-from rul_jax.data.weights import draw_evenly, row_weights
+from rul_jax.analysis.uncertainty import systematic_sample
 from rul_jax.features import forest
 from rul_jax.features.base import Features, FeatureSet, Units
 from rul_jax.features.history import History
 from rul_jax.features.trends import Gauges, fit_gauges, trends
+from rul_jax.fleet import Fleet, Scaler
+from rul_jax.fleet.censoring import row_weights
+from rul_jax.fleet.folds import group_k_fold
 
 _BAGS = 5
 _TREES = 40
@@ -29,7 +30,6 @@ _MOST_ROWS = 400_000  # of whole units, from which the sample is drawn
 _MOST_ROWS_SMOOTHED = 50_000
 _USUAL_GUESS = 0.64
 _GUESS_GAIN = 12.5  # so large that weight decay leaves the trees' guess alone
-_DECAY_WITH_TREES = 20.0
 _SMOOTH_FEATURES = 192
 
 
@@ -50,11 +50,12 @@ class _Sample(NamedTuple):
 class Trees(FeatureSet):
     """The age, the latest readings, and what a forest makes of each sensor's past.
 
-    No tree answers for a unit that it grew on, so the network learns how far to trust the forest.
+    No tree predicts for a unit that it grew on, so the network learns how far to trust the forest.
     """
 
     name = "trees"
     needs_history = True
+    tree_weight_decay = 6.0  # the trees have done the fitting, so the network should add little
     may_choose: ClassVar[bool] = False
 
     @property
@@ -73,7 +74,7 @@ class Trees(FeatureSet):
         return [scaler._replace(learned={**scaler.learned, **width}) for scaler in scalers]
 
     def _fit_one(self, whole: Fleet, scaler: Scaler, units: Units) -> Scaler:
-        bag = deal(whole, _BAGS, 0, units)
+        bag = group_k_fold(whole, _BAGS, 0, units)
         some = _up_to(_MOST_ROWS, whole, units)
         fleet = whole.take(some)
         sample = _draw(fleet, bag[some], self.time_scale)
@@ -99,9 +100,9 @@ class Trees(FeatureSet):
         }
         return scaler._replace(learned=learned)
 
-    def decay(self, scaler: Scaler) -> float:
-        """The trees have done the fitting, so the network should add little of its own."""
-        return _DECAY_WITH_TREES if scaler.learned["uses_trees"] else 1.0
+    def has_trees(self, scaler: Scaler) -> bool:
+        """Whether the fold chose the forest."""
+        return bool(scaler.learned["uses_trees"])
 
     def apply(self, scaler: Scaler, fleet: Fleet) -> Features:
         """For units that no tree has seen."""
@@ -110,9 +111,9 @@ class Trees(FeatureSet):
     def apply_in_training(
         self, scaler: Scaler, fleet: Fleet, train: Fleet, units: Units
     ) -> Features:
-        """Each training unit is answered by the trees that left its bag out."""
+        """Each training unit is predicted by the trees that left its bag out."""
         unseen = np.full(len(fleet.units) - len(units), -1)
-        return self._apply(scaler, fleet, np.r_[deal(train, _BAGS, 0, units), unseen])
+        return self._apply(scaler, fleet, np.r_[group_k_fold(train, _BAGS, 0, units), unseen])
 
     def _apply(self, scaler: Scaler, fleet: Fleet, bag: np.ndarray) -> Features:
         learned = scaler.learned
@@ -129,7 +130,7 @@ class Trees(FeatureSet):
 
     def _with_trees(self, learned: Mapping, fleet: Fleet, bag: np.ndarray) -> Features:
         gauges = Gauges(*(learned[name] for name in Gauges._fields))
-        trees = jax.device_put(forest.Trees(*(learned[name] for name in forest.Trees._fields)))
+        trees = jax.device_put(forest.Forest(*(learned[name] for name in forest.Forest._fields)))
         blocks = []
         for i, features in enumerate(trends(gauges, fleet, self.time_scale)):
             own = bag.take(i * len(features) + np.arange(len(features)), mode="clip")
@@ -165,7 +166,7 @@ def _draw(fleet: Fleet, bag: np.ndarray, time_scale: float) -> _Sample:
     labels, weights = np.minimum(fleet.rul / time_scale, 1), row_weights(fleet, time_scale)
     share_below = np.average(labels < 1, weights=weights)
     preference = np.where(labels < 1, max(0.4 / max(share_below, 1e-6), 1), 1)
-    rows = draw_evenly(weights * preference, 4 * _SAMPLE if fleet.size > _LARGE else _SAMPLE)
+    rows = systematic_sample(weights * preference, 4 * _SAMPLE if fleet.size > _LARGE else _SAMPLE)
     undone = (1 / preference[rows]).astype(np.float32)
     return _Sample(rows, labels[rows].astype(np.float32), undone, fleet.per_row(bag)[rows])
 
@@ -179,7 +180,7 @@ def _at(blocks: Iterable[Array], rows: np.ndarray) -> np.ndarray:
     return np.concatenate(found)
 
 
-def _grow(features: np.ndarray, sample: _Sample) -> forest.Trees:
+def _grow(features: np.ndarray, sample: _Sample) -> forest.Forest:
     """Tree ``t`` leaves out bag ``t % _BAGS``, unless there is no other."""
     rng, rows = np.random.default_rng(0), []
     for tree in range(_TREES):
@@ -192,9 +193,9 @@ def _grow(features: np.ndarray, sample: _Sample) -> forest.Trees:
 
 
 @jax.jit
-def _guess(trees: forest.Trees, features: Array, bag: Array) -> Float[Array, " rows"]:
+def _guess(trees: forest.Forest, features: Array, bag: Array) -> Float[Array, " rows"]:
     left_out = jax.numpy.arange(len(trees.value))[:, None] % _BAGS
-    return forest.answers(trees, features).mean(0, where=(left_out == bag) | (bag < 0))
+    return forest.predict(trees, features).mean(0, where=(left_out == bag) | (bag < 0))
 
 
 def _smooth_guesses(features: np.ndarray, sample: _Sample) -> np.ndarray:

@@ -13,7 +13,7 @@ _CANDIDATES = 32  # features that a level may split on
 _SHRINKAGE = 2.0  # a node's mean is as if it had so many more rows, all at its parent's value
 
 
-class Trees(NamedTuple):
+class Forest(NamedTuple):
     """Full binary trees. Node ``i`` of a level has the children ``2i`` and ``2i + 1``."""
 
     feature: Int[Array, "trees depth nodes"]
@@ -33,17 +33,17 @@ def grow(
     labels: Float[Array, " sample"],
     weights: Float[Array, " sample"],
     rows: Int[Array, "trees rows"],
-) -> Trees:
+) -> Forest:
     """A tree for each set of ``rows``."""
 
-    def one(given: tuple[PRNGKeyArray, Array]) -> Trees:
+    def one(given: tuple[PRNGKeyArray, Array]) -> Forest:
         key, own = given
         return _grow_one(key, features[own], labels[own], weights[own])
 
     return jax.lax.map(one, (jax.random.split(key, len(rows)), rows))
 
 
-def _grow_one(key: PRNGKeyArray, x: Array, y: Array, weights: Array) -> Trees:
+def _grow_one(key: PRNGKeyArray, x: Array, y: Array, weights: Array) -> Forest:
     def split(now: _Level, key: PRNGKeyArray) -> tuple[_Level, Any]:
         feature, threshold = _best_splits(key, x, y, weights, now.node)
         node = _descend(x, now.node, feature, threshold)
@@ -55,7 +55,7 @@ def _grow_one(key: PRNGKeyArray, x: Array, y: Array, weights: Array) -> Trees:
 
     root = _Level(jnp.zeros(len(y), jnp.int32), jnp.full(2**DEPTH, jnp.average(y, weights=weights)))
     leaves, splits = jax.lax.scan(split, root, jax.random.split(key, DEPTH))
-    return Trees(feature=splits[0], threshold=splits[1], value=leaves.value)
+    return Forest(feature=splits[0], threshold=splits[1], value=leaves.value)
 
 
 def _best_splits(key: PRNGKeyArray, x: Array, y: Array, weights: Array, node: Array) -> tuple:
@@ -88,10 +88,10 @@ def _descend(x: Array, node: Array, feature: Array, threshold: Array) -> Array:
     return 2 * node + (values > threshold[node])
 
 
-def answers(trees: Trees, features: Float[Array, "rows features"]) -> Float[Array, "trees rows"]:
-    """What each tree says."""
+def predict(trees: Forest, features: Float[Array, "rows features"]) -> Float[Array, "trees rows"]:
+    """Each tree's predictions."""
 
-    def one(tree: Trees) -> Array:
+    def one(tree: Forest) -> Array:
         def level(node: Array, split: tuple[Array, Array]) -> tuple[Array, None]:
             return _descend(features, node, *split), None
 

@@ -1,4 +1,4 @@
-"""A user's own features, and the check that they do not look ahead."""
+"""A custom feature function, and the check that they do not look ahead."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rul_jax.data import Fleet, Scaler
-from rul_jax.data.scaling import channels
 from rul_jax.errors import InputError, name_of, require
 from rul_jax.features.base import Features, FeatureSet, Units
+from rul_jax.fleet import Fleet, Scaler
+from rul_jax.fleet.scaling import channels
 
 _UNITS_CHECKED = 200
 _UNITS_CHECKED_CLOSELY = 4
@@ -32,7 +32,7 @@ class Function(FeatureSet):
     def fit(self, fleet: Fleet, folds: Sequence[Units]) -> list[Scaler]:
         """Refuse a function that looks ahead, and measure its features on each fold."""
         scalers = super().fit(fleet, folds)
-        self._refuse_hindsight(scalers[0], fleet)
+        self._refuse_leakage(scalers[0], fleet)
         if self.scaling.scaler == "none":
             return scalers
         measured = []
@@ -77,7 +77,7 @@ class Function(FeatureSet):
                 f"{row - fleet.first[unit]} of unit {fleet.units[unit]}; fill in such values"
             )
 
-    def _refuse_hindsight(self, scaler: Scaler, fleet: Fleet) -> None:
+    def _refuse_leakage(self, scaler: Scaler, fleet: Fleet) -> None:
         """Cut units short, and see that the rows that remain keep their features."""
         rng = np.random.default_rng(0)
         histories = _histories(scaler, fleet)

@@ -10,9 +10,9 @@ import pandas as pd
 from jaxtyping import Array, Float
 
 from rul_jax._arrays import on_host
-from rul_jax.data import Fleet, Scaler
-from rul_jax.data.scaling import alike, channels, rows_to_fit, standardise
 from rul_jax.features.base import Features, FeatureSet, Units
+from rul_jax.fleet import Fleet, Scaler
+from rul_jax.fleet.scaling import alike, channels, rows_to_fit, standardise
 
 # As shares of the time scale: 5, 12 and 30 cycles, and 75 cycles, on C-MAPSS.
 MEMORIES = (0.04, 0.096, 0.24)
@@ -58,6 +58,7 @@ class History(FeatureSet):
 def _slow_mixtures(sensors: np.ndarray, same_unit: np.ndarray) -> np.ndarray:
     """The mixtures of sensors that vary most in relation to their row-to-row noise.
 
+    These are the maximum autocorrelation factors of Switzer and Green (1984).
     Wear moves many sensors along a few directions while their noise is independent, so these few
     mixtures are far cleaner than any sensor. Each is scaled by its share of signal.
     """

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from rul_jax._arrays import on_host
-from rul_jax.data import Fleet
-from rul_jax.data.scaling import fill_forward
+from rul_jax.fleet import Fleet
+from rul_jax.fleet.scaling import fill_forward
 
 _MEMORIES = (0.05, 0.2, 0.6)  # as shares of the time scale
 _ROWS_AS_NEW = 10

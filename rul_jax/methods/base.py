@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
@@ -10,12 +11,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rul_jax.methods.checks import health_figures, status_of
+from rul_jax.methods.checks import health_metrics, status_of
 from rul_jax.scoring import Predictions, Scoring
 from rul_jax.sweep import Members, Sweep
-from rul_jax.sweep.earlier import named_leaves
+from rul_jax.sweep.warm_start import named_leaves
 from rul_jax.training import Constants, Recipe, Rows, Trace, Weights
-from rul_jax.training.fit import stretch_of
+from rul_jax.training.fit import log_interval
 
 
 class Effort(NamedTuple):
@@ -28,7 +29,7 @@ class Effort(NamedTuple):
 
     def plus(self, other: "Effort") -> "Effort":
         """Both together."""
-        return Effort(*(a + b for a, b in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        return Effort(*map(operator.add, self, other))
 
 
 class Normals(NamedTuple):
@@ -46,9 +47,9 @@ class Stage(NamedTuple):
     weights: dict[str, Float[np.ndarray, "members folds seeds ..."]]
     """By `leaf_names`."""
     trace: Trace
-    """``[member, stretch, task]``, averaged over folds and seeds."""
-    steps: Int[np.ndarray, " stretches"]
-    """The step at which each stretch begins."""
+    """``[member, interval, task]``, averaged over folds and seeds."""
+    steps: Int[np.ndarray, " intervals"]
+    """The step at which each interval begins."""
     normals: Normals | None = None
     trunks: Mapping[str, np.ndarray] = {}
     """What the members branched from, ``[trunk, fold, seed]``, so that more points can."""
@@ -88,8 +89,8 @@ class Method(abc.ABC):
         return recipe
 
     def readout(self, recipe: Recipe, row: pd.DataFrame, stage: Stage) -> Readout:
-        """How one row turns what its members' heads say into RUL."""
-        return lambda said: said[..., 0]
+        """How one row turns the outputs of its members' heads into RUL."""
+        return lambda outputs: outputs[..., 0]
 
 
 class Trainer(Method):
@@ -102,9 +103,9 @@ class Trainer(Method):
         """One member from start to finish, as a pure function that derivatives can go through."""
 
 
-def stretch_starts(steps: int) -> Int[np.ndarray, " stretches"]:
+def logged_steps(steps: int) -> Int[np.ndarray, " intervals"]:
     """`Stage.steps` for one run of `training.fit`."""
-    return np.arange(0, steps, stretch_of(steps))
+    return np.arange(0, steps, log_interval(steps))
 
 
 def outcome_of(
@@ -123,19 +124,18 @@ def outcome_of(
         method=name,
         member=np.arange(len(points)),
         status=status_of(sweep, points, members),
-        **health_figures(sweep, points, members),
+        **health_metrics(sweep, points, members),
     )
     trace = Trace(*(curve.mean((1, 2)) for curve in fitted.trace))
-    stage = Stage(named_leaves(fitted.weights), trace, stretch_starts(steps))
-    effort = Effort(fitted.frozen.size, fitted.frozen.size * steps, seconds)
-    return Outcome(rows, sweep.problem.split(members.answers[0][..., 0]), {name: stage}, effort)
+    stage = Stage(named_leaves(fitted.weights), trace, logged_steps(steps))
+    effort = Effort(fitted.stalled.size, fitted.stalled.size * steps, seconds)
+    return Outcome(rows, sweep.problem.split(members.predictions[0][..., 0]), {name: stage}, effort)
 
 
 def combine(outcomes: Sequence[Outcome], scoring: Scoring) -> Outcome:
     """The outcomes one after another, with their predictions clipped as the scoring asks."""
     rows = pd.concat([outcome.rows for outcome in outcomes], ignore_index=True)
-    parts = zip(*(outcome.predictions for outcome in outcomes), strict=True)
-    predictions = Predictions(*map(np.concatenate, parts))
+    predictions = Predictions.concatenate([outcome.predictions for outcome in outcomes])
     low, high = scoring.bounds(rows.cap.to_numpy())
     for values in predictions:
         np.clip(values, low, high[:, None, None, None], out=values)

@@ -13,10 +13,10 @@ import pandas as pd
 from jaxtyping import PRNGKeyArray
 
 from rul_jax import losses
-from rul_jax.methods.base import Effort, Outcome, Trainer, outcome_of, stretch_starts
+from rul_jax.methods.base import Effort, Outcome, Trainer, logged_steps, outcome_of
 from rul_jax.settings import require_count, require_positive
 from rul_jax.sweep import Fold, Members, Sweep, Task, as_constants
-from rul_jax.sweep.earlier import named_leaves
+from rul_jax.sweep.warm_start import named_leaves
 from rul_jax.training import (
     Constants,
     Fitted,
@@ -41,14 +41,14 @@ class Finish(NamedTuple):
     """How a branch is finished."""
 
     steps: int
-    pace: float
-    """Its learning rate, as a share of the trunk's."""
+    lr_multiplier: float
+    """Its peak learning rate, as a share of the trunk's."""
     ridge: float
     """That of `solve_last_layer`."""
 
 
-ON_ROWS = Finish(steps=30, pace=0.5, ridge=0.01)
-ON_WINDOWS = Finish(steps=200, pace=0.3, ridge=5.0)
+ON_ROWS = Finish(steps=30, lr_multiplier=0.5, ridge=0.01)
+ON_WINDOWS = Finish(steps=200, lr_multiplier=0.3, ridge=5.0)
 """A model of windows leans on its weight decay, which an exact last layer would undo. So it gets
 more and gentler steps, and only the layer's strong directions are solved."""
 
@@ -62,7 +62,7 @@ class Trunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Branch(Trainer):
-    """Give each point a few steps from a shared trunk, and then solve its last layer.
+    """Fine-tune a shared trunk for each point, and then refit its last layer by Newton's method.
 
     There is a trunk for each fold and seed, and for each value of the cap and of the optimiser's
     and the objective's constants. The MSE point is finished like any other.
@@ -121,14 +121,14 @@ class Branch(Trainer):
         short = _shortened(recipe, finish)
         fitted = fit(short, constants, jax.random.fold_in(key, 1), rows, start=trunk.fitted)
         solve = functools.partial(solve_last_layer, recipe)
-        ridge = jax.numpy.where(rows.decay > 1, ON_WINDOWS.ridge, finish.ridge)
+        ridge = jax.numpy.where(rows.has_trees, ON_WINDOWS.ridge, finish.ridge)
         if in_turn:
             solve = jax.custom_batching.sequential_vmap(solve)
         curves = zip(trunk.fitted.trace, fitted.trace, strict=True)
         return fitted._replace(
             weights=solve(fitted.weights, constants, rows, trunk.sample, ridge),
             trace=Trace(*(jax.numpy.concatenate(pair) for pair in curves)),
-            frozen=fitted.frozen | trunk.fitted.frozen,
+            stalled=fitted.stalled | trunk.fitted.stalled,
         )
 
     def fit_one(
@@ -151,7 +151,7 @@ class Branch(Trainer):
 
         def branch(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Trunk) -> Members:
             fitted = self.finish(recipe, constants, key, fold.rows, start, in_turn=on_cpu)
-            return Members.asked(recipe, constants, fitted, fold)
+            return Members.of(recipe, constants, fitted, fold)
 
         shared = points[recipe.shared_columns]
         group = shared.groupby(recipe.shared_columns, sort=False).ngroup().to_numpy()
@@ -161,25 +161,27 @@ class Branch(Trainer):
         task = Task(self.name, branch, constants, points, trunks.results, group, scratch)
         branches = sweep.prepare(task)  # now, so that both stages compile at once
 
-        trunk_steps = trunks.results.fitted.frozen.size * recipe.steps
+        trunk_steps = trunks.results.fitted.stalled.size * recipe.steps
         trunk_effort = Effort(0, trunk_steps, trunks.run())
         seconds = branches.run()
         own = self.finish_for(recipe, sweep.problem.rows(sweep.problem.folds.count - 1)).steps
         outcome = outcome_of(self.name, sweep, points, branches.results, seconds, steps=own)
-        steps = np.r_[stretch_starts(recipe.steps), recipe.steps + stretch_starts(own)]
+        steps = np.r_[logged_steps(recipe.steps), recipe.steps + logged_steps(own)]
         kept = named_leaves(trunks.results)
         stages = {self.name: outcome.stages[self.name]._replace(steps=steps, trunks=kept)}
         return dataclasses.replace(outcome, stages=stages, effort=outcome.effort.plus(trunk_effort))
 
 
 def _shortened(recipe: Recipe, finish: Finish) -> Recipe:
-    """The recipe of a branch's steps, whose learning rate rises to its pace and falls again."""
+    """The recipe of a branch's steps, whose learning rate rises to a lower peak and falls again."""
     short = dataclasses.replace(recipe, steps=finish.steps)
     if getattr(recipe.optimizer, "func", recipe.optimizer) is adamw:
-        return dataclasses.replace(short, pace=optax.constant_schedule(finish.pace))
+        return dataclasses.replace(
+            short, lr_multiplier=optax.constant_schedule(finish.lr_multiplier)
+        )
     # Another's schedule may not fit into so few steps, so it keeps its length, under our cycle.
-    cycle = one_cycle(finish.steps, finish.pace)
-    return dataclasses.replace(short, pace=cycle, schedule_steps=recipe.steps)
+    cycle = one_cycle(finish.steps, finish.lr_multiplier)
+    return dataclasses.replace(short, lr_multiplier=cycle, schedule_steps=recipe.steps)
 
 
 def _with_loss(recipe: Recipe, loss: Callable) -> Recipe:

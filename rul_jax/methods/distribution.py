@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from rul_jax import analysis, metrics
 from rul_jax.methods.base import Method, Normals, Outcome, Readout, Stage, outcome_of
-from rul_jax.scoring import Predictions, Scoring, unit_figures
+from rul_jax.scoring import Predictions, Scoring
 from rul_jax.sweep import Sweep, Task, as_constants, from_scratch
 from rul_jax.training import DistributionHead, Recipe
 from rul_jax.training.heads import per_row
@@ -24,7 +24,7 @@ _BINS = np.linspace(0, 1, 51, dtype=np.float32)  # as shares of the cap
 
 @dataclass(frozen=True)
 class Distribution(Method):
-    """For each point, predict what has the least expected loss under one learned distribution."""
+    """For each point, the Bayes estimate: the least expected loss under a learned distribution."""
 
     name = "distribution"
 
@@ -41,7 +41,7 @@ class Distribution(Method):
         members, seconds = own.map(task)
         trained = outcome_of(self.name, own, named, members, seconds)
 
-        validation, test = sweep.problem.split(members.answers[0])
+        validation, test = sweep.problem.split(members.predictions[0])
         folds, targets = sweep.problem.folds, sweep.scoring.targets(sweep.problem.truth.validation)
         widening = [
             calibrate_tails(
@@ -62,7 +62,7 @@ class Distribution(Method):
     def readout(self, recipe: Recipe, row: pd.DataFrame, stage: Stage) -> Readout:
         assert stage.normals is not None
         widening = stage.normals.widening[row.member.item(), -1]
-        return lambda said: decode_points(recipe, row, said, widening)[0]
+        return lambda outputs: decode_points(recipe, row, outputs, widening)[0]
 
 
 def decoded(
@@ -108,7 +108,7 @@ def _decode(
 
     tables = jax.vmap(table, axis_size=points)(constants)
     probabilities = analysis.normal_bins(mean.ravel(), spread.ravel(), bins)
-    return analysis.decode(probabilities, tables, bins).reshape(points, *mean.shape)
+    return analysis.bayes_decode(probabilities, tables, bins).reshape(points, *mean.shape)
 
 
 def calibrate_tails(
@@ -129,7 +129,7 @@ def calibrate_tails(
     scales = {name: np.array([scale], np.float32) for name, scale in scoring.scales.items()}
     mean, spread = normals[..., 0], normals[..., 1]
     tried = [_decode(metrics.nasa_terms, 1, scales, mean, spread * w, span) for w in WIDENINGS]
-    score = unit_figures(np.concatenate(tried), targets, weights, **scoring.scales).score.mean(1)
+    score = scoring.by_unit(np.concatenate(tried), targets, weights).score.mean(1)
     others = [held_out != fold for fold in range(folds)]
     everyone = np.ones(len(held_out), bool)
     return WIDENINGS[[score[:, units].sum(1).argmin() for units in (*others, everyone)]]

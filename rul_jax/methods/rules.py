@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rul_jax.data import Fleet
+from rul_jax.fleet import Fleet
 from rul_jax.methods.base import Outcome
+from rul_jax.results.table import Role
 from rul_jax.survival import Lives, residual_life
 from rul_jax.sweep import Sweep
 
@@ -27,7 +28,6 @@ class Rule(abc.ABC):
     """A prediction from one number for each row."""
 
     name: str
-    title: str
 
     @abc.abstractmethod
     def reading(self, fleet: Fleet) -> Float[np.ndarray, " rows"]:
@@ -35,29 +35,28 @@ class Rule(abc.ABC):
 
     @abc.abstractmethod
     def lookup(self, lives: Lives, training: np.ndarray, span: float) -> Lookup:
-        """What it says of RUL, as learned from the ``training`` lives."""
+        """RUL as a function of that number, learned from the ``training`` lives."""
 
     def __call__(self, sweep: Sweep) -> Outcome:
         """One row of predictions, out of fold like any other."""
         problem, cap = sweep.problem, sweep.scoring.cap
         reading, span = self.reading(problem.records), min(cap, sweep.recipe.head.longest)
-        answers = [
+        predictions = [
             np.interp(
                 reading[problem.queries(fold)],
                 *self.lookup(problem.lives, problem.folds.held_out != fold, span),
             )
             for fold in range(problem.folds.count)
         ]
-        by_seed = np.repeat(np.array(answers, np.float32)[None, :, None], sweep.seeds, axis=2)
+        by_seed = np.repeat(np.array(predictions, np.float32)[None, :, None], sweep.seeds, axis=2)
         row = {"method": self.name, "loss": "none", "cap": cap, "member": -1, "status": "ok"}
-        return Outcome(pd.DataFrame([row]), problem.split(by_seed))
+        return Outcome(pd.DataFrame([row]).assign(role=Role.RULE.value), problem.split(by_seed))
 
 
 class AgeAlone(Rule):
     """The mean residual life at a unit's age, from the survival curve."""
 
     name = "age"
-    title = "age alone"
 
     def reading(self, fleet: Fleet) -> np.ndarray:
         return fleet.true_age
@@ -76,7 +75,6 @@ class StraightLine(Rule):
     rises: bool
 
     name = "threshold"
-    title = "a straight line to the threshold"
 
     def reading(self, fleet: Fleet) -> np.ndarray:
         values = fleet.readings[:, fleet.columns.index(self.column)].astype(float)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from rul_jax.errors import require
 from rul_jax.methods.base import Method, Outcome, Readout, Stage, Trainer, combine
 from rul_jax.methods.branch import Branch
-from rul_jax.scoring import Predictions
+from rul_jax.results.table import shifts_of
 from rul_jax.sweep import Sweep
 from rul_jax.training import Recipe
 
@@ -20,43 +20,41 @@ class Shift(Method):
     """Move the MSE model's predictions by each of some constants."""
 
     shifts: Sequence[float] | None = None
-    """By default 41, densest near zero, that reach a quarter of the cap either way."""
-    trainer: Trainer = field(default_factory=Branch)
-    """What trains the MSE model, where no other method has."""
+    """By default those of the sweep's grid, or else 41 that reach a quarter of the cap."""
+    trainer: Trainer | None = None
+    """What trains the MSE model if no other method does. By default it is the protocol's method."""
 
     name = "shift"
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
-        trained = self.trainer(sweep, mse_points(points))
+        trained = self.train(sweep, points)
         moved = self.of(sweep, trained.take([best_mse(sweep, trained)]))
         return dataclasses.replace(moved, stages=trained.stages, effort=trained.effort)
 
+    def train(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
+        """The MSE models among the points."""
+        return (self.trainer or Branch())(sweep, _mse_points(points))
+
     def of(self, sweep: Sweep, model: Outcome) -> Outcome:
         """The shifts of an outcome with one row."""
-        shifts = self.shifts
-        if shifts is None:
-            cap = model.rows.cap.item()
-            reach = (cap if np.isfinite(cap) else sweep.scoring.time_scale) / 4
-            evenly = np.linspace(-1, 1, 41)
-            shifts = (reach * evenly * np.abs(evenly)).tolist()
-        rows = model.rows.iloc[[0] * len(shifts)].assign(method=self.name, shift=shifts)
-        moves = np.array(shifts, np.float32)[:, None, None, None]
-        return Outcome(rows, Predictions(*(values + moves for values in model.predictions)))
+        cap = model.rows.cap.item()
+        span = cap if np.isfinite(cap) else sweep.scoring.time_scale
+        return Outcome(*shifts_of(model.rows, model.predictions, self.shifts, span))
 
     def readout(self, recipe: Recipe, row: pd.DataFrame, stage: Stage) -> Readout:
         shift = np.float32(row["shift"].item())
-        return lambda said: said[..., 0] + shift
+        return lambda outputs: outputs[..., 0] + shift
 
 
-def mse_points(points: pd.DataFrame) -> pd.DataFrame:
+def _mse_points(points: pd.DataFrame) -> pd.DataFrame:
     """The points of the MSE model, of which there are several if a shared constant is swept."""
     require((points.loss == "mse").any(), "the baselines need mse among the recipe's losses")
     return points[points.loss == "mse"]
 
 
 def best_mse(sweep: Sweep, trained: Outcome) -> int:
-    """The position of the sound MSE row with the least validation error, or else of the first."""
-    positions = mse_points(trained.rows).index.to_numpy()
+    """The position of the valid MSE row with the least validation error, or else of the first."""
+    positions = _mse_points(trained.rows).index.to_numpy()
     (rul, _, weights), scoring = sweep.problem.truth, sweep.scoring
     error = np.zeros(len(positions))
     if rul.size and len(positions) > 1:

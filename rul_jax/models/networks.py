@@ -1,4 +1,8 @@
-"""The shipped backbones. All take and return batch-first arrays, like any Flax module."""
+"""The shipped backbones. All take and return batch-first arrays, like any Flax module.
+
+A model carries its own defaults, and a custom one may too. With ``reads_sequences`` it is given
+windows, and ``window_weight_decay`` is its weight decay on windows of readings (else 1).
+"""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -20,6 +24,7 @@ class MLP(nn.Module):
     hidden: Sequence[int] = (64, 32)
     dropout: float = 0.0
     reads_sequences: ClassVar[bool] = False
+    window_weight_decay: ClassVar[float] = 2.0
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch ..."], train: bool = False) -> Features:
@@ -36,6 +41,7 @@ class CNN(nn.Module):
     hidden: Sequence[int] = (32, 32, 32)
     dropout: float = 0.0
     reads_sequences: ClassVar[bool] = True
+    window_weight_decay: ClassVar[float] = 3.0
 
     @nn.compact
     def __call__(self, x: Windows, train: bool = False) -> Features:
@@ -49,7 +55,7 @@ class CNN(nn.Module):
 
 
 class LSTM(nn.Module):
-    """Stacked LSTM layers, read at the last row."""
+    """Stacked LSTM layers (Hochreiter and Schmidhuber, 1997), read at the last row."""
 
     hidden: Sequence[int] = (32,)
     dropout: float = 0.0
@@ -65,7 +71,7 @@ class LSTM(nn.Module):
 
 
 class GRU(LSTM):
-    """Stacked GRU layers, read at the last row."""
+    """Stacked GRU layers (Cho et al., 2014), read at the last row."""
 
     layer = GRULayer
 
@@ -74,7 +80,7 @@ class Attention(nn.Module):
     """A linear embedding with learned positions, then one post-norm Transformer encoder block.
 
     ``hidden`` is the model width and the feed-forward width. The block is read at the last row,
-    so only that row asks a query.
+    so only that row has a query. From Vaswani et al. (2017).
     """
 
     hidden: Sequence[int] = (32, 64)

@@ -1,4 +1,4 @@
-"""Runs set side by side: one tidy table, and the ways to show it."""
+"""Results set side by side: one tidy table, and the ways to show it."""
 
 import math
 import textwrap
@@ -12,7 +12,7 @@ import pandas as pd
 from rul_jax.errors import require, require_known
 from rul_jax.report import tables
 from rul_jax.report.tables import percent, title
-from rul_jax.study.contenders import Panel, differing, panels_of
+from rul_jax.study.contenders import Panel, differing
 from rul_jax.study.contrasts import OWN_BASELINES, POOLED, contrast, ranking_of, reference_of
 from rul_jax.study.ranking import Ranking
 
@@ -32,7 +32,7 @@ _VERDICTS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` finds."""
+    """What `rul_jax.compare` finds."""
 
     table: pd.DataFrame
     """A row for each data set, model, loss, split, predictor and metric. Gains are shares."""
@@ -104,10 +104,10 @@ class Comparison:
         """The settings in which runs on the same data differ."""
         names = dict.fromkeys(name for panel in self.panels for name in differing(panel.entries))
         rows = [
-            {"data": panel.title, "name": entry.model, **{k: str(entry.settings[k]) for k in names}}
+            {"data": panel.title, "name": entry.model, **{k: entry.setting(k) for k in names}}
             for panel in self.panels
             for entry in panel.entries
-            if entry.run and names
+            if entry.settings and names
         ]
         return pd.DataFrame(rows)
 
@@ -118,13 +118,13 @@ class Comparison:
         return own.get(self.against, self.against)
 
     def describe(self, split: str | None = None, predictor: str | None = None) -> str:
-        """What the figures of a `view` are figures of."""
+        """Whose metrics a `view` holds, and on which labels."""
         first = self.view(split, predictor).iloc[0]
         score = "sum" if first.split == "test" else "mean"
-        caps = {entry.run.cap for panel in self.panels for entry in panel.entries if entry.run}
-        labels = "capped labels" if min(caps, default=math.inf) < math.inf else "labels as given"
+        caps = {entry.results.scoring.cap for panel in self.panels for entry in panel.entries}
+        labels = "capped labels" if min(caps) < math.inf else "labels as given"
         return (
-            f"These figures are for {_WHO[first.predictor]} on the {first.split} units, with "
+            f"These metrics are for {_WHO[first.predictor]} on the {first.split} units, with "
             f"{labels}, and the score is a {score}."
         )
 
@@ -140,10 +140,10 @@ class Comparison:
         rows = self.view()
         scores = rows[(rows.metric == "score") & rows.verdict.notna()]
         lines = [*self._on_pairing(scores)]
-        for data, own in scores.groupby("data", sort=False):
+        for data, compared in scores.groupby("data", sort=False):
             where = "All data sets together" if data == POOLED else data
             in_rmse = rows[(rows.metric == "rmse") & (rows.data == data)]
-            lines.append(f"{where}. {' '.join(_outcomes(own))} In RMSE, {_counted(in_rmse)}.")
+            lines.append(f"{where}. {' '.join(_outcomes(compared))} In RMSE, {_counted(in_rmse)}.")
         return lines + self._elsewhere(scores)
 
     def _elsewhere(self, shown: pd.DataFrame) -> list[str]:
@@ -152,19 +152,19 @@ class Comparison:
         rest = rows[~(rows.data + rows.model).isin(shown.data + shown.model)]
         groups = rest.groupby(["data", "split", "predictor"], sort=False)
         return [
-            f"{data}, for {_WHO[predictor]} on the {split} units. {' '.join(_outcomes(own))}"
-            for (data, split, predictor), own in groups
+            f"{data}, for {_WHO[predictor]} on the {split} units. {' '.join(_outcomes(some))}"
+            for (data, split, predictor), some in groups
         ]
 
     def _on_pairing(self, scores: pd.DataFrame) -> Iterator[str]:
         if len(self.panels) > 1:
             each = "; ".join(f"{', '.join(panel.names)} on {panel.title}" for panel in self.panels)
-            yield f"Runs are paired only where their data, cap and scales are the same: {each}."
+            yield f"Pairs need the same units, labels, cap and scales: {each}."
         entries = [entry for panel in self.panels for entry in panel.entries]
         if flagged := [
             entry.model for entry in entries if entry.model not in set(self.table.model)
         ]:
-            yield f"Left out, as every point was flagged or has no figures: {', '.join(flagged)}."
+            yield f"Left out, as every point was flagged or has no metrics: {', '.join(flagged)}."
         if scores.empty:
             yield f"Nothing could be held against {self.baseline} on the same units."
             return
@@ -175,7 +175,7 @@ class Comparison:
             f"Each model is held against {self.baseline}{same}, and a positive gain is an "
             f"improvement. {self.describe()} Intervals are at 95%{several}."
         )
-        if any(entry.run and entry.run.settings.seeds == 1 for entry in entries):
+        if any(len(entry.rows) > 1 and entry.results.seeds == 1 for entry in entries):
             yield "A run with one seed speaks for its very networks, and other seeds may differ."
 
     def details(self, split: str | None = None, predictor: str | None = None) -> pd.DataFrame:
@@ -185,7 +185,7 @@ class Comparison:
             return pd.DataFrame()
         columns = {
             "data": rows.data,
-            "figure": rows.metric.map(title),
+            "metric": rows.metric.map(title),
             "model": rows.model + ": " + rows.point,
             "against": rows.against_model + ": " + rows.against_point,
             **{f"{name} %": 100 * rows[name] for name in ("gain", "low", "high")},
@@ -217,11 +217,11 @@ def _outcomes(rows: pd.DataFrame) -> Iterator[str]:
     shown = rows if len(rows) <= 3 else rows[rows.verdict != "unclear"].head(6)
     if len(shown) == len(rows) - 1:
         shown = rows
-    for row, is_repeated in zip(shown.itertuples(), shown.doubt.duplicated(), strict=True):
+    for row, is_repeated in zip(shown.itertuples(), shown.reason.duplicated(), strict=True):
         name = f"{row.model} ({row.loss})" if row.loss else row.model
         yield f"{name} {_VERDICTS[row.verdict][1]} {row.against}, {_evidence(row)}."
         if pd.isna(row.gain) and pd.notna(row.wins) and not is_repeated:
-            yield f"The mean has no interval, because {row.doubt}."
+            yield f"The mean has no interval, because {row.reason}."
     if len(shown) < len(rows):
         rest = rows.drop(shown.index)
         yield f"Of the {'other ' if len(shown) else ''}{len(rest)} comparisons, {_counted(rest)}."
@@ -245,15 +245,8 @@ def _evidence(row: Any) -> str:
     return f"with the lower score on {won}"
 
 
-def compare(runs: Any, *, against: str | None = None, pick: str = "score") -> Comparison:
-    """Compare runs, their folders, or predictions that were made elsewhere.
-
-    ``runs`` is a list, or maps names to them; a name may have a list, with a run for each data set.
-    Each loss is represented by its best point in the ``pick`` figure on validation. It is held
-    ``against`` the same loss of the first model or of the one named, or against its own model's
-    ``"shift"`` or ``"MSE"``, or against one contender such as ``"mlp (nasa)"``.
-    """
-    panels = panels_of(runs)
+def comparison_of(panels: list[Panel], against: str | None, pick: str) -> Comparison:
+    """Hold the entries of each panel against each other."""
     against = reference_of(panels, against)
     table = contrast(panels, against, pick)
     require(len(table), "these runs have neither validation nor test units")

@@ -6,33 +6,35 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rul_jax.report.tables import number, title
-from rul_jax.run.run import Run
+from rul_jax.results.results import Results
+from rul_jax.results.table import Role, compared, valid
 from rul_jax.study.diagnostics import worst_units
 
 _UNITS_SHOWN = 4
 _BINS = 41
 
 
-def points(run: Run, frontier: Figure) -> dict[str, Any]:
+def points(results: Results, frontier: Figure) -> dict[str, Any]:
     """For each row, its place in the drawn ``frontier``, its errors and a few trajectories."""
-    units = worst_units(run, run.best_trained, _UNITS_SHOWN).index
-    every = max(len(run.sound) // 1500, 1)  # a very large grid's trajectories are thinned
-    reach, targets = 0.4 * run.span, run.val_targets
-    drawn = run.truth.evenly(np.arange(targets.size).reshape(targets.shape))
-    rows = run.table.loc[run.compared.index.union([run.mse_row])]
-    rows = rows.sort_values("method", key=lambda method: method == "shift", kind="stable")
-    places = _places(frontier, rows[run.scoring.columns].to_numpy(float))
+    table, split, span = results.table, results.validation, results.scoring.span
+    units = worst_units(results, results.best_trained, _UNITS_SHOWN).index
+    every = max(len(valid(table)) // 1500, 1)  # a very large grid's trajectories are thinned
+    shown = split.cases.trajectories()[units, ::every]
+    reach, shape = 0.4 * span, results.truth.validation.shape
+    drawn = results.truth.evenly(np.arange(len(split.cases.rul)).reshape(shape))
+    rows = table.loc[compared(table).index.union(list(results.baselines.values()))]
+    rows = rows.sort_values("role", key=lambda role: role == Role.SHIFT, kind="stable")
+    places = _places(frontier, rows[results.scoring.columns].to_numpy(float))
 
-    def describe(row: int, figures: dict[str, float], place: list[float] | None) -> dict[str, Any]:
-        predictions = run.members.validation[row]
-        errors = (predictions - targets).reshape(len(predictions), -1)[:, drawn]
+    def describe(row: int, metrics: dict[str, float], place: list[float] | None) -> dict[str, Any]:
+        errors = split.errors(row)[..., drawn]
         bins = ((errors / reach + 1) / 2 * _BINS).clip(0, _BINS - 1).astype(int)
-        paths = predictions[:, units, ::every].mean(0) / run.span
-        axes = [f"{title(axis)} {number(figures[f'val_{axis}'])}" for axis in run.scoring.axes]
+        paths = split.predictions[row][:, 0, shown].mean(0) / span
+        axes = [f"{title(axis)} {number(metrics[f'val_{axis}'])}" for axis in results.scoring.axes]
         return {
             "row": row,
-            "name": run.describe(row),
-            "figures": f"{', '.join(axes)}, {figures['val_late']:.0%} late",
+            "name": results.describe(row),
+            "metrics": f"{', '.join(axes)}, {metrics['val_late']:.0%} late",
             "place": place,
             "counts": np.bincount(bins.ravel(), minlength=_BINS).tolist(),
             "permille": np.rint(1000 * paths).astype(int).tolist(),
@@ -40,13 +42,13 @@ def points(run: Run, frontier: Figure) -> dict[str, Any]:
 
     records = zip(rows.to_dict("index").items(), places, strict=True)
     return {
-        "rows": [describe(row, figures, place) for (row, figures), place in records],
-        "first": run.best_trained,
-        "cap": run.span,
+        "rows": [describe(row, metrics, place) for (row, metrics), place in records],
+        "first": results.best_trained,
+        "cap": span,
         "reach": reach,
-        "time": run.data.time_unit,
-        "units": [run.units.validation[unit] for unit in units],
-        "rul": run.truth.validation[units, ::every].astype(float).round(4).tolist(),
+        "time": results.data.time_unit,
+        "units": [results.units.validation[unit] for unit in units],
+        "rul": split.cases.rul[shown].astype(float).round(4).tolist(),
     }
 
 

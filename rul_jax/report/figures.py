@@ -1,4 +1,4 @@
-"""Matplotlib figures of a run, and of a comparison."""
+"""Matplotlib figures of results, and of a comparison."""
 
 import itertools
 import math
@@ -16,9 +16,11 @@ from rul_jax import analysis
 from rul_jax.errors import require, short
 from rul_jax.report.drawing import GREY, PALETTE, panels, styled
 from rul_jax.report.summary import labels
-from rul_jax.report.tables import number, title
-from rul_jax.run.run import Run
+from rul_jax.report.tables import data_name, number, title
+from rul_jax.results.results import Results
+from rul_jax.results.table import Role, compared, spelt, valid, varying
 from rul_jax.scoring import METRICS
+from rul_jax.study.contenders import Entry
 from rul_jax.study.ranking import Ranking
 from rul_jax.study.sensitivity import Sensitivity, is_full_grid
 
@@ -26,10 +28,10 @@ _WON = "wins {0.wins:.0%} of units ({0.wins_low:.0%} to {0.wins_high:.0%})"
 _MOST_PANELS = 4  # of a ranking
 
 
-def _frontier_axes(run: Run, series: int) -> tuple[Figure, Axes]:
+def _frontier_axes(results: Results, series: int) -> tuple[Figure, Axes]:
     figure, (axes,) = panels(height=3.7 + 0.2 * math.ceil(series / 2))
-    for axis, metric in zip((axes.xaxis, axes.yaxis), run.scoring.axes, strict=True):
-        unit = f", in {run.data.time_unit}" if metric in ("rmse", "mae", "bias") else ""
+    for axis, metric in zip((axes.xaxis, axes.yaxis), results.scoring.axes, strict=True):
+        unit = f", in {results.data.time_unit}" if metric in ("rmse", "mae", "bias") else ""
         axis.set_label_text(f"Validation {title(metric)}{unit}")
         axis.set_major_locator(MaxNLocator(5))
     return figure, axes
@@ -56,47 +58,44 @@ def _band(axes: Axes, by_seed: np.ndarray, color: str) -> None:
     axes.fill_between(x, reached.min(0), reached.max(0), color=color, alpha=0.12, linewidth=0)
 
 
-def _by_seed(run: Run) -> np.ndarray | None:
+def _by_seed(results: Results) -> np.ndarray | None:
     """Both axes as ``[seed, row, axis]``, if there are several seeds and the axes are built in."""
-    if run.settings.seeds == 1 or not set(run.scoring.axes) <= set(METRICS):
+    if results.seeds == 1 or not set(results.scoring.axes) <= set(METRICS):
         return None
-    figures = run.unit_figures.pooled(2)
-    return np.stack([figures[metric].T for metric in run.scoring.axes], axis=-1)
+    by_seed = results.validation.metrics.pooled(2)
+    return np.stack([by_seed[metric].T for metric in results.scoring.axes], axis=-1)
 
 
-def _zoom(axes: Axes, run: Run, named: pd.Series) -> None:
+def _zoom(axes: Axes, results: Results, named: pd.Series) -> None:
     """Show the named rows and what lies near them; a bad corner of the grid would flatten those."""
-    low = run.compared[run.scoring.columns].min().to_numpy()
-    each_best = [rows[f"val_{run.lead}"].idxmin() for *_, rows in _series(run)]
-    high = run.table.loc[[*named, *each_best], run.scoring.columns].max().to_numpy()
+    low = compared(results.table)[results.scoring.columns].min().to_numpy()
+    each_best = [rows[f"val_{results.scoring.primary}"].idxmin() for *_, rows in _series(results)]
+    high = results.table.loc[[*named, *each_best], results.scoring.columns].max().to_numpy()
     span = np.fmax(high - low, 0.03 * np.abs(low) + 1e-9)
     x, y = np.transpose([low - 0.45 * span, low + 1.8 * span])
     axes.set(xlim=x, ylim=y)
 
 
-def _series(run: Run) -> Iterator[tuple[str, str, pd.DataFrame]]:
+def _series(results: Results) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Each method's and loss's label, colour and rows. MSE is the symmetric end of every loss."""
     colors = itertools.cycle(PALETTE)
-    has_several_methods = run.candidates.method.nunique() > 1
-    for (*_, method), rows in run.compared.groupby([*_variant(run), "method"], sort=False):
-        variant = run.describe_variant(rows.index[0])
-        if method == "shift":
+    has_several_methods = results.candidates.method.nunique() > 1
+    keys = ["variant", "method"] if "variant" in results.table else ["method"]
+    for (*variant, method), rows in compared(results.table).groupby(keys, sort=False):
+        if (rows.role == Role.SHIFT).all():
             yield "MSE, shifted", GREY, rows
             continue
+        shape = spelt(rows.iloc[0], results.static_parameters) if variant else ""
         for loss in [name for name in rows.loss.unique() if name != "mse"] or ["mse"]:
-            label = " ".join(filter(None, [variant, method if has_several_methods else "", loss]))
-            yield label, next(colors), rows[rows.loss.isin([loss, "mse"])]
+            label = " ".join(filter(None, [shape, method if has_several_methods else "", loss]))
+            yield label or "your points", next(colors), rows[rows.loss.isin([loss, "mse"])]
 
 
-def _variant(run: Run) -> list[str]:
-    return ["variant"] if run.variants else []
-
-
-def _name_points(axes: Axes, run: Run, named: pd.Series) -> None:
+def _name_points(axes: Axes, results: Results, named: pd.Series) -> None:
     for row, names in named.groupby(named):
-        point = run.table.loc[row, run.scoring.columns].to_numpy(float)
+        point = results.table.loc[row, results.scoring.columns].to_numpy(float)
         axes.plot(*point, "o", markersize=10, color="black", fillstyle="none")
-        is_pick = row in run.picks.values()
+        is_pick = row in results.picks.values()
         offset, align, over = ((-5, -5), "right", "top") if is_pick else ((5, 5), "left", "bottom")
         axes.annotate(
             ",\n".join(names.index), point, offset, textcoords="offset points", ha=align, va=over
@@ -104,40 +103,43 @@ def _name_points(axes: Axes, run: Run, named: pd.Series) -> None:
 
 
 @styled
-def frontier(run: Run) -> Figure:
+def frontier(results: Results) -> Figure:
     """Each method's and loss's points and frontier, with the range that single seeds attain."""
-    run.require_validation()
-    series = list(_series(run))
-    figure, axes = _frontier_axes(run, len(series))
-    named, by_seed = pd.Series(run.picks | run.baselines), _by_seed(run)
-    _zoom(axes, run, named)
-    axes.set_title(textwrap.fill(f"{run.title}, {labels(run)}", 44))
+    results.require_validation()
+    series = list(_series(results))
+    figure, axes = _frontier_axes(results, len(series))
+    named, by_seed = pd.Series(results.picks | results.baselines), _by_seed(results)
+    _zoom(axes, results, named)
+    axes.set_title(textwrap.fill(f"{data_name(results)}, {labels(results)}", 44))
     shown = set()
     for label, color, rows in series:
-        points = rows[run.scoring.columns].to_numpy()
+        points = rows[results.scoring.columns].to_numpy()
         _front(axes, points, color, "_again" if label in shown else label)
         shown.add(label)
         axes.scatter(points[:, 0], points[:, 1], s=20, c=color, alpha=0.55, lw=0)
         if by_seed is not None:
             _band(axes, by_seed[:, rows.index], color)
-    _name_points(axes, run, named)
+    _name_points(axes, results, named)
     _legend(figure, axes)
     return figure
 
 
 @styled
-def frontiers(runs: Mapping[str, Run]) -> Figure:
-    """The frontiers of several runs on the same data, in one picture."""
-    first = next(iter(runs.values()))
-    for name, run in runs.items():
-        require(run.is_validated, f"{name} has no validation units, and so no frontier")
-        require(run.scoring.axes == first.scoring.axes, f"{name} has other axes than the first run")
-    figure, axes = _frontier_axes(first, len(runs))
-    for (name, run), color in zip(runs.items(), itertools.cycle(PALETTE)):
-        points = run.frontier[run.scoring.columns].to_numpy()
+def frontiers(named: Mapping[str, Results | Entry]) -> Figure:
+    """The frontiers of several results on the same data, in one picture."""
+    entries = [
+        x if isinstance(x, Entry) else Entry(name, name, x, x.table) for name, x in named.items()
+    ]
+    scoring = entries[0].results.scoring
+    figure, axes = _frontier_axes(entries[0].results, len(entries))
+    for entry, color in zip(entries, itertools.cycle(PALETTE)):
+        name, results, rows = entry.model, entry.results, valid(entry.rows)
+        require(results.is_validated, f"{name} has no validation units, and so no frontier")
+        require(results.scoring.axes == scoring.axes, f"{name} has other axes than the first")
+        points = rows.loc[rows.candidate, scoring.columns].to_numpy()
         _front(axes, points, color, name)
-        axes.plot(*points.T, "o", color=color, markersize=4)
-        axes.plot(*run.table.loc[run.mse_row, run.scoring.columns], "x", color=color)
+        axes.plot(*points[analysis.non_dominated(points)].T, "o", color=color, markersize=4)
+        axes.plot(*valid(rows, Role.MSE)[scoring.columns].to_numpy().T, "x", color=color)
     axes.set_title("Frontiers; a cross marks each MSE model")
     _legend(figure, axes)
     return figure
@@ -160,8 +162,8 @@ def gains(rows: pd.DataFrame, baseline: str) -> Figure:
     each[0].set_ylim(len(order) - 0.5, -0.5)
     first = rows.iloc[0]
     whose = "single models" if first.predictor == "single" else "ensembles"
-    said = f"Gain in {first.split} {title(first.metric)} of {whose} over {baseline}"
-    figure.supxlabel(textwrap.fill(said, int(11 * figure.get_figwidth())), fontsize=10)
+    text = f"Gain in {first.split} {title(first.metric)} of {whose} over {baseline}"
+    figure.supxlabel(textwrap.fill(text, int(11 * figure.get_figwidth())), fontsize=10)
     return figure
 
 
@@ -176,9 +178,9 @@ def _forest(axes: Axes, rows: pd.DataFrame) -> None:
             axes.plot([row.low, row.high], [row.place] * 2, color=color)
             axes.plot(row.gain, row.place, "o", color=color, markerfacecolor=face, markersize=5)
             continue
-        said = "too few units" if pd.isna(row.wins) else _WON.format(row)
+        text = "too few units" if pd.isna(row.wins) else _WON.format(row)
         across: Any = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
-        axes.text(0.5, row.place, said, color=color, backgroundcolor="white", size=9, **across)
+        axes.text(0.5, row.place, text, color=color, backgroundcolor="white", size=9, **across)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 6):g}%"))
     if rows.gain.isna().all():
@@ -197,23 +199,31 @@ def _heatmap(axes: Axes, values: pd.DataFrame, heading: str, ticks: int = 5, **s
 
 
 @styled
-def grid(run: Run, metrics: Sequence[str] | None = None) -> Figure:
+def grid(results: Results, metrics: Sequence[str] | None = None) -> Figure:
     """Each axis over each grid's first two constants, at the best value of any others."""
-    run.require_validation()
-    metrics = metrics or run.scoring.axes
-    groups = run.results.groupby(["method", "loss"], sort=False)
-    grids = {" ".join(key): rows for key, rows in groups if run.varying(rows)}
-    grids = grids or {"shift mse": run.table[run.table.method == "shift"]}
-    best_shape = ", at the best shape" if run.variants else ""
+    results.require_validation()
+    metrics = metrics or results.scoring.axes
+    grids = grids_of(results)
+    require(grids, "no constant varies between the points, so there is no grid to draw")
+    best_shape = ", at the best shape" if results.static_parameters else ""
     figure, each = panels(len(grids) * len(metrics), len(metrics))
     for axes, (name, metric) in zip(each, itertools.product(grids, metrics), strict=True):
         rows = grids[name]
-        constants = run.varying(rows)[:2] or ["shift"]
+        constants = varying(rows, [*results.constants, "shift"])[:2] or ["shift"]
         values = rows[f"val_{metric}"].where(rows.status == "ok")
         best = values.groupby([rows[constant] for constant in constants]).min()
-        heading = textwrap.fill(f"Validation {title(metric)} of {name}{best_shape}", 40)
-        _over_constants(axes, best, heading, is_full_grid(rows, constants))
+        heading = f"Validation {title(metric)} of {name or 'your points'}{best_shape}"
+        _over_constants(axes, best, textwrap.fill(heading, 40), is_full_grid(rows, constants))
     return figure
+
+
+def grids_of(results: Results) -> dict[str, pd.DataFrame]:
+    """By name, each method's and loss's rows in which a constant varies; or else the shifts."""
+    table, constants = results.table, [*results.constants, "shift"]
+    groups = table[table.candidate].groupby(["method", "loss"], sort=False)
+    grids = {" ".join(key).strip(): rows for key, rows in groups if varying(rows, constants)}
+    shifts = table[table.role == Role.SHIFT]
+    return grids or ({"shift mse": shifts} if len(shifts) else {})
 
 
 def _over_constants(axes: Axes, values: pd.Series, heading: str, is_full: bool) -> None:
@@ -235,12 +245,12 @@ def _over_constants(axes: Axes, values: pd.Series, heading: str, is_full: bool) 
 
 
 @styled
-def training(run: Run, curves: Sequence[str] | None = None) -> Figure:
-    """The training curves of the pick and of the MSE model, averaged over their members."""
+def training(run: Any, curves: Sequence[str] | None = None) -> Figure:
+    """The training curves of a `rul_jax.Run`'s pick and MSE model, averaged over their members."""
     headings = {"loss": "Training loss", "norm": "Gradient norm", "weight": "Task weight"}
     last = run.candidates.index[-1]
-    shown = {run.lead: run.row()} if run.is_validated else {f"row {last}": last}
-    shown["MSE"] = run.mse_row
+    shown = {run.scoring.primary: run.row()} if run.is_validated else {f"row {last}": last}
+    shown |= {name: row for name, row in run.baselines.items() if name == "MSE"}
     curves = curves or curves_of(run)
     figure, each = panels(len(curves), len(curves), height=3)
     for axes, curve in zip(each, curves, strict=True):
@@ -258,10 +268,9 @@ def training(run: Run, curves: Sequence[str] | None = None) -> Figure:
     return figure
 
 
-def curves_of(run: Run) -> list[str]:
-    """The training curves that say something about a run."""
-    has_tasks = "val_health_f1" in run.table
-    return ["loss", "norm", "weight"] if has_tasks else ["loss", "norm"]
+def curves_of(results: Results) -> list[str]:
+    """The training curves that are worth drawing."""
+    return ["loss", "norm", "weight"] if "val_health_f1" in results.table else ["loss", "norm"]
 
 
 def _over_scales(found: Ranking, values: np.ndarray) -> pd.DataFrame:

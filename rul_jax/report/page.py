@@ -10,17 +10,16 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from rul_jax.data.tables.files import write_csv
 from rul_jax.errors import require
+from rul_jax.files import write_atomically, write_csv
 from rul_jax.report import explorer, figures, sections, summary, tables
-from rul_jax.report.comparison import Comparison, compare
+from rul_jax.report.comparison import Comparison
 from rul_jax.report.drawing import render
-from rul_jax.report.repeat import CONFIG, repeat
-from rul_jax.run.folder import open_run
-from rul_jax.run.run import Run
+from rul_jax.results.results import Results
+from rul_jax.results.table import valid
 from rul_jax.study import diagnostics
+from rul_jax.study.contenders import pairs
 from rul_jax.study.sensitivity import Sensitivity, study_scoring
-from rul_jax.sweep.checkpoint import write_atomically
 
 GENERATOR = '<!doctype html>\n<html lang="en" data-generator="rul-jax">'
 
@@ -32,7 +31,7 @@ class Picture(NamedTuple):
     link: str
 
 
-class Sheet(NamedTuple):
+class TableLink(NamedTuple):
     """A table as a page shows it, and its files less their suffix."""
 
     html: Markup
@@ -58,7 +57,7 @@ def save_figures(
     return pictures
 
 
-def save_tables(folder: Path, tabled: Mapping[str, pd.DataFrame]) -> dict[str, Sheet]:
+def save_tables(folder: Path, tabled: Mapping[str, pd.DataFrame]) -> dict[str, TableLink]:
     """Write each table that has rows to ``tables/``, as Markdown and as LaTeX."""
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     sheets = {}
@@ -66,7 +65,7 @@ def save_tables(folder: Path, tabled: Mapping[str, pd.DataFrame]) -> dict[str, S
         if len(table):
             (folder / f"tables/{name}.md").write_text(tables.to_markdown(table) + "\n", "utf-8")
             (folder / f"tables/{name}.tex").write_text(tables.to_latex(table) + "\n", "utf-8")
-            sheets[name] = Sheet(Markup(tables.to_html(table)), f"tables/{name}")
+            sheets[name] = TableLink(Markup(tables.to_html(table)), f"tables/{name}")
     return sheets
 
 
@@ -81,60 +80,68 @@ def sensitivity_tables(found: Sensitivity) -> dict[str, pd.DataFrame]:
     return {name: table for name, table in named.items() if table is not None and len(table)}
 
 
-def write_report(run: Run | str | Path, folder: str | Path, suffix: str = "svg") -> Path:
-    """Write ``report.html``, with its figures as ``svg``, ``pdf`` or ``png``, and its tables."""
-    run, folder = open_run(run), Path(folder)
-    drawn = {f"training-{x}": figures.training(run, [x]) for x in figures.curves_of(run)}
-    tabled = {"picks" if run.is_validated else "seeds": tables.headline(run)}
-    found = None
-    if run.is_validated:
-        found = study_scoring(run, every_candidate=False)
-        drawn |= {"frontier": figures.frontier(run), **figures.sensitivity_figures(found)}
-        drawn |= {f"grid-{axis}": figures.grid(run, [axis]) for axis in run.scoring.axes}
-        tabled |= _diagnostic_tables(run) | sensitivity_tables(found)
-    pictures, sheets = save_figures(folder, drawn, suffix), save_tables(folder, tabled)
-    again = repeat(run, str((folder / CONFIG).resolve()))
-    (folder / CONFIG).write_text(again.config, "utf-8")
+class Training(NamedTuple):
+    """What the page says of how a run was trained, and of how to repeat it."""
 
-    x, y = map(tables.title, run.scoring.axes)
-    subject = f"{x} against {y}" if run.is_validated else "models trained on all units"
-    page = _template("run.html").render(
-        title=f"{run.title}: {subject}",
-        run=run,
+    summary: str
+    figures: dict[str, Figure]
+    repeat: Any
+    platform: Any
+
+
+def write_page(
+    results: Results, folder: Path, suffix: str, training: Training | None = None
+) -> Path:
+    """Write ``report.html``, with its figures and tables beside it."""
+    drawn = dict(training.figures) if training else {}
+    tabled = {"picks" if results.is_validated else "seeds": tables.headline(results)}
+    found = None
+    if results.is_validated:
+        found = study_scoring(results, every_candidate=False)
+        drawn |= {"frontier": figures.frontier(results), **figures.sensitivity_figures(found)}
+        if figures.grids_of(results):
+            drawn |= {f"grid-{x}": figures.grid(results, [x]) for x in results.scoring.axes}
+        tabled |= _diagnostic_tables(results) | sensitivity_tables(found)
+    pictures, sheets = save_figures(folder, drawn, suffix), save_tables(folder, tabled)
+    if training is None:  # a run's folder has its results.csv
+        write_csv(results.table.reset_index(names="row"), folder / "tables" / "points.csv")
+
+    x, y = map(tables.title, results.scoring.axes)
+    subject = f"{x} against {y}" if results.is_validated else "models trained on all units"
+    page = _template("results.html").render(
+        title=f"{tables.data_name(results)}: {subject}",
+        results=results,
         pictures=pictures,
         sheets=sheets,
-        repeat=again,
+        training=training,
         found=found,
-        points=explorer.points(run, drawn["frontier"]) if run.is_validated else None,
+        points=explorer.points(results, drawn["frontier"]) if results.is_validated else None,
     )
     write_atomically(folder / "report.html", page.encode())
     return folder / "report.html"
 
 
-def _diagnostic_tables(run: Run) -> dict[str, pd.DataFrame]:
+def _diagnostic_tables(results: Results) -> dict[str, pd.DataFrame]:
     return {
-        "gains": tables.gains(run),
-        "uncapped": tables.uncapped(run),
-        "health": tables.health(run),
-        "worst-units": diagnostics.worst_units(run, run.best_trained),
-        "life-stages": diagnostics.life_stages(run, run.best_trained),
-        "trajectories": diagnostics.trajectory_metrics(run, run.picks | run.baselines),
+        "gains": tables.gains(results),
+        "uncapped": tables.uncapped(results),
+        "health": tables.health(results),
+        "worst-units": diagnostics.worst_units(results, results.best_trained),
+        "life-stages": diagnostics.life_stages(results, results.best_trained),
+        "trajectories": diagnostics.trajectory_metrics(results, results.picks | results.baselines),
     }
 
 
-def card(run: Run) -> str:
-    """A run as a notebook shows it: the answer, the frontier and the picks."""
-    picture = _picture(figures.frontier(run))[0] if run.is_validated else None
-    table = Markup(tables.to_html(tables.headline(run).head(20)))
-    return _template("card.html").render(run=run, picture=picture, table=table)
+def card(results: Results) -> str:
+    """Results as a notebook shows them: the answer, the frontier and the picks."""
+    picture = _picture(figures.frontier(results))[0] if results.is_validated else None
+    table = Markup(tables.to_html(tables.headline(results).head(20)))
+    name = tables.data_name(results)
+    return _template("card.html").render(title=name, results=results, picture=picture, table=table)
 
 
-def write_comparison(runs: Any, path: str | Path, suffix: str = "svg") -> Path:
-    """Write the page of a `Comparison`, or of what `compare` takes.
-
-    Its figures and tables go in a folder beside it, whose name ends in ``-files``.
-    """
-    found, path = runs if isinstance(runs, Comparison) else compare(runs), Path(path)
+def write_comparison_page(found: Comparison, path: Path, suffix: str) -> Path:
+    """Write the page, with its figures and tables in a folder whose name ends in ``-files``."""
     require(not path.is_dir(), f"{path} is a folder; name the page, such as comparison.html")
     folder = path.with_name(f"{path.stem}-files")
     pictures = save_figures(folder, _comparison_figures(found), suffix)
@@ -162,11 +169,14 @@ def _comparison_figures(found: Comparison) -> dict[str, Figure]:
     for number, panel in enumerate(found.panels, start=1):
         if panel.title in found.rankings:
             drawn[f"ranking-{number}"] = figures.ranking(found.rankings[panel.title])
-        runs = {x.model: x.run for x in panel.entries if x.run and len(x.run.frontier)}
-        is_alike = len({(run.scoring.axes, run.evidence.cases.key) for run in runs.values()}) == 1
-        if is_alike:
-            drawn[f"frontiers-{number}"] = figures.frontiers(runs)
+        entries = [x for x in panel.entries if x.results.is_validated and len(valid(x.rows))]
+        if entries and all(_share_a_frontier(entries[0].results, x.results) for x in entries):
+            drawn[f"frontiers-{number}"] = figures.frontiers({x.model: x for x in entries})
     return drawn
+
+
+def _share_a_frontier(ours: Results, theirs: Results) -> bool:
+    return ours.scoring.axes == theirs.scoring.axes and bool(pairs(ours, theirs, "validation"))
 
 
 def _template(name: str) -> jinja2.Template:

@@ -3,12 +3,13 @@
 import itertools
 import math
 import re
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from rul_jax.run.run import Run
+from rul_jax.results.results import Results
 
 
 def number(value: float) -> str:
@@ -86,60 +87,74 @@ def to_html(table: pd.DataFrame) -> str:
     return _render(table, "html")
 
 
+def data_name(results: Results) -> str:
+    """The data's name, without the folders of its file."""
+    return PurePath(results.data.name).name
+
+
 def title(metric: str) -> str:
-    """A figure of merit's name within a sentence."""
+    """A metric's name within a sentence."""
     known = {"rmse": "RMSE", "score": "mean score", "mae": "MAE", "late": "share late"}
     return known.get(metric, metric)
 
 
-def _named_rows(run: Run) -> pd.Series:
+def _named_rows(results: Results) -> pd.Series:
     """By row, its names among the picks and the baselines."""
-    run.require_validation()
-    named = pd.Series(run.picks | run.baselines | run.rules)
+    results.require_validation()
+    named = pd.Series(results.picks | results.baselines | results.rules)
     return named.index.to_series().groupby(named.to_numpy(), sort=False).agg(", ".join)
 
 
-def _figures(run: Run, metrics: list[str], suffix: str = "") -> dict[str, np.ndarray]:
-    rows, parts = _named_rows(run).index, ["val", "test"] if run.units.test else ["val"]
+def _metrics(results: Results, metrics: list[str], suffix: str = "") -> dict[str, np.ndarray]:
+    rows, parts = (
+        _named_rows(results).index,
+        ["val", "test"] if results.truth.test.size else ["val"],
+    )
     columns = {}
     for part, metric in itertools.product(parts, metrics):
-        values = run.table.loc[rows, f"{part}_{metric}{suffix}"].to_numpy()
+        values = results.table.loc[rows, f"{part}_{metric}{suffix}"].to_numpy()
         heading = {"rmse": "RMSE", "late": "late %"}.get(metric, metric)
         if not np.isnan(values).all():
             columns[f"{part} {heading}"] = 100 * values if metric == "late" else values
     return columns
 
 
-def picks(run: Run) -> pd.DataFrame:
+def picks(results: Results) -> pd.DataFrame:
     """The picks and the baselines, each row once, with one number in each cell."""
-    names = _named_rows(run)
-    figures = _figures(run, [*dict.fromkeys(["rmse", "score", *_further_metrics(run), "late"])])
-    if "late" not in run.scoring.axes:
-        figures.pop("test late %", None)
-    described = [run.describe(row) for row in names.index]
-    return pd.DataFrame({"pick": names.to_numpy(), "constants": described, **figures})
+    names = _named_rows(results)
+    metrics = _metrics(
+        results, [*dict.fromkeys(["rmse", "score", *_further_metrics(results), "late"])]
+    )
+    if "late" not in results.scoring.axes:
+        metrics.pop("test late %", None)
+    described = [results.describe(row) for row in names.index]
+    return pd.DataFrame({"pick": names.to_numpy(), "constants": described, **metrics})
 
 
-def uncapped(run: Run) -> pd.DataFrame:
+def uncapped(results: Results) -> pd.DataFrame:
     """The same against uncapped labels; empty where there is no cap, or validation is in service.
 
     In service, units are scored from new, when the life beyond the cap would swamp any score.
     """
-    if not (run.is_validated and math.isfinite(run.cap)) or run.truth.weights is not None:
+    if (
+        not (results.is_validated and math.isfinite(results.scoring.cap))
+        or results.truth.weights is not None
+    ):
         return pd.DataFrame()
-    figures = _figures(run, ["rmse", "score"], "_uncapped")
-    names = {"pick, with uncapped labels": _named_rows(run).to_numpy()} if figures else {}
-    return pd.DataFrame(names | figures)
+    metrics = _metrics(results, ["rmse", "score"], "_uncapped")
+    names = {"pick, with uncapped labels": _named_rows(results).to_numpy()} if metrics else {}
+    return pd.DataFrame(names | metrics)
 
 
-def gains(run: Run) -> pd.DataFrame:
+def gains(results: Results) -> pd.DataFrame:
     """The pick against the MSE model and its shift, and the MSE model against the rules."""
     pairs: list[tuple[str | None, str]] = [(None, "MSE"), (None, "shift")]
     rows = []
-    for pick, baseline in [*pairs, *(("MSE", rule) for rule in run.rules)]:
+    pairs += [("MSE", rule) for rule in results.rules]
+    for pick, baseline in pairs if "MSE" in results.baselines else ():
         for metric in ("score", "rmse") if pick is None else ("rmse",):
-            found = run.versus(baseline, metric, pick)
-            if found and found.doubt != "few":
+            found = results.versus(baseline, metric, pick)
+            if found and not found.has_too_few:
                 shares = [
                     found.gain.observed / (found.gain.baseline or np.nan),
                     *(found.gain.share or [np.nan] * 3),
@@ -148,37 +163,37 @@ def gains(run: Run) -> pd.DataFrame:
                 names = [pick or "lowest score", baseline, title(metric)]
                 rows.append([*names, *(100 * np.array(shares)), found.verdict])
     columns = ["as observed %", "gain %", "low %", "high %", "units won %", "verdict"]
-    return pd.DataFrame(rows, columns=["model", "against", "figure", *columns])
+    return pd.DataFrame(rows, columns=["model", "against", "metric", *columns])
 
 
-def _further_metrics(run: Run) -> list[str]:
-    named = dict.fromkeys([*run.scoring.axes, *run.scoring.metrics])
+def _further_metrics(results: Results) -> list[str]:
+    named = dict.fromkeys([*results.scoring.axes, *results.scoring.metrics])
     return [metric for metric in named if metric not in ("rmse", "score")]
 
 
-def seeds(run: Run) -> pd.DataFrame:
+def seeds(results: Results) -> pd.DataFrame:
     """Each candidate's single models on the test units: a mean and a deviation over the seeds."""
-    by_row = run.test_table().groupby("row")
-    rows = run.results.index
-    table: dict = {"row": rows, "constants": [run.describe(row) for row in rows]}
-    for metric in ("rmse", "score", *_further_metrics(run)):
+    by_row = results.test_table().groupby("row")
+    rows = results.table.index[results.table.candidate]
+    table: dict = {"row": rows, "constants": [results.describe(row) for row in rows]}
+    for metric in ("rmse", "score", *_further_metrics(results)):
         if f"test_{metric}" in by_row.obj:
             table[f"test {metric}"] = by_row[f"test_{metric}"].mean().to_numpy()
-            if run.settings.seeds > 1:
+            if results.seeds > 1:
                 table[f"{metric} sd"] = by_row[f"test_{metric}"].std().to_numpy()
     return pd.DataFrame(table)
 
 
-def headline(run: Run) -> pd.DataFrame:
+def headline(results: Results) -> pd.DataFrame:
     """`picks`; or with no validation units, `seeds`; or with no test units either, nothing."""
-    if run.is_validated:
-        return picks(run)
-    return seeds(run) if run.units.test else pd.DataFrame()
+    if results.is_validated:
+        return picks(results)
+    return seeds(results) if results.truth.test.size else pd.DataFrame()
 
 
-def health(run: Run) -> pd.DataFrame:
+def health(results: Results) -> pd.DataFrame:
     """Health-state accuracy and macro F1 of the picks; empty for a single task."""
-    columns = run.table.filter(like="_health_").loc[list(run.picks.values())].dropna(axis=1)
+    columns = results.table.filter(like="_health_").loc[list(results.picks.values())].dropna(axis=1)
     if columns.empty:
         return pd.DataFrame()
-    return columns.set_axis(list(run.picks)).reset_index(names="pick")
+    return columns.set_axis(list(results.picks)).reset_index(names="pick")

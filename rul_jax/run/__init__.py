@@ -1,1 +1,1 @@
-"""A finished sweep: how settings become values, the typed `Run`, its model and its folder."""
+"""A sweep from its settings to its folder. A `Run` is `Results` with the trained models."""

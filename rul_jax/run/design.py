@@ -1,67 +1,90 @@
-"""Fill in what the user left open, and turn names into the values that the toolkit takes."""
+"""Resolved settings as the values that the toolkit takes. From here on, nothing looks at a name."""
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import optax
 import pandas as pd
 
-from rul_jax.data import Dataset, Samples, Scaling, split_units
-from rul_jax.data.fleet import REFERENCE_CAP
-from rul_jax.data.folds import most_folds
-from rul_jax.errors import name_of, require, require_known
-from rul_jax.features import FEATURES, FeatureSet, Function
+from rul_jax.errors import require, require_known
+from rul_jax.features import FeatureSet
+from rul_jax.fleet import Dataset, Samples, split_units
 from rul_jax.losses import LOSSES
 from rul_jax.methods import METHODS, Method, Shift, Trainer
-from rul_jax.models import NETWORKS, as_backbone
-from rul_jax.run.variants import choices_in, label_of, parse_study
+from rul_jax.models import Backbone, as_backbone
+from rul_jax.run.custom import Placeholder
+from rul_jax.run.resolve import features_of, model_of, resolve, window_of
 from rul_jax.scoring import Scoring
-from rul_jax.settings import CHOICES, HEALTH_LOSSES, PROTOCOLS, Protocol, Settings
+from rul_jax.settings import HEALTH_LOSSES, Settings
 from rul_jax.sweep import Problem, Sweep
-from rul_jax.sweep.points import grid_points, losses_in, named_in
+from rul_jax.sweep.points import grid_points, named_in, without
 from rul_jax.training import OBJECTIVES, Objective, PointHead, Recipe, adamw
 
 MAX_STEPS = 10_000_000
 
-_TIMES_AT_125 = {
-    "score": {"early_scale": 13, "late_scale": 10},
-    "health": {"degrading": 80, "critical": 30},
-}
-_WINDOW_DECAY = {"mlp": 2.0, "cnn": 3.0}  # raw windows overfit far sooner than history does
 
-
-class Extent(NamedTuple):
-    """The sizes in the data that stand in for the cap where there is none."""
-
-    usual_life: float
-    longest: float
-
-
-class Design(NamedTuple):
-    """Settings as values. From here on, nothing looks at a name."""
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The values that one shape of network is trained with."""
 
     settings: Settings
     """With nothing left open; kept for the record."""
-    extent: Extent
-    features: FeatureSet | None
-    skip: int
-    """How many of each unit's first rows are not trained on."""
-    recipe: Recipe
     scoring: Scoring
-    points: pd.DataFrame
+    features: FeatureSet | None
+    recipe: Recipe
+    """Its first loss is always the MSE baseline."""
     methods: tuple[Method, ...]
     shift: Shift
+
+    @classmethod
+    def of(cls, settings: Settings, scoring: Scoring, steps: int, input_axes: int) -> "Design":
+        """From resolved settings, for rows whose features have ``input_axes`` axes."""
+        model, features = model_of(settings), features_of(settings, scoring)
+        protocol, on_windows = settings.protocol, features.windowed if features else input_axes > 1
+        head = PointHead(
+            losses_of(settings.loss),
+            free_overshoot=protocol.free_overshoot,
+            scale_output=protocol.scale_output,
+            longest=scoring.longest,
+        )
+        recipe = Recipe(
+            Backbone(model, model) if isinstance(model, Placeholder) else as_backbone(model),
+            steps,
+            head,
+            objective=_objective_of(settings),
+            optimizer=_optimizer_of(settings.optimizer, model, on_windows),
+            batch=settings.batch,
+            window=window_of(settings, features),
+            clip_gradients=protocol.clip_gradients,
+            tree_weight_decay=_tree_weight_decay(settings, features),
+        )
+        methods = [*map(_method_of, settings.method)]
+        shift = _shift_of(settings, next((x for x in methods if isinstance(x, Shift)), Shift()))
+        methods = [shift if isinstance(method, Shift) else method for method in methods]
+        return cls(settings, scoring, features, recipe, tuple(methods), shift)
+
+    @functools.cached_property
+    def points(self) -> pd.DataFrame:
+        """A row for each point. The grid's ``shift`` belongs to the shift method, not to them."""
+        grid = without(self.settings.grid, {"shift"})
+        points = grid_points(self.recipe, grid, self.scoring)
+        if self.methods == (self.shift,):
+            unused = [name for name in named_in(grid) if self.recipe.slot(name).part == "loss"]
+            require(not unused, f"the shift method moves the MSE model, and cannot use {unused}")
+        return points
 
     def problem(self, data: Dataset) -> Problem:
         """The data, split into folds and with its features."""
         count, seed = self.settings.folds or 0, self.settings.seed
         cap, in_service = self.scoring.cap, self.settings.protocol.validation == "service"
         folds = split_units(data.train, count, seed=seed, cap=cap, in_service=in_service)
-        return Problem(data, folds, self.features, self.skip, cap if in_service else None)
+        horizon = cap if in_service else None
+        return Problem(data, folds, self.features, _rows_skipped(self.settings), horizon)
 
     def sweep(self, data: Dataset, **options: Any) -> Sweep:
         """The sweep on the data. ``options`` are further keywords of `Sweep`."""
@@ -71,130 +94,20 @@ class Design(NamedTuple):
 
 def design_sweep(settings: Settings, data: Dataset) -> Design:
     """The values that ``settings`` stand for on this data."""
-    settings, extent = resolve(settings, data)
-    scoring = scoring_of(settings, extent)
-    features = features_of(settings, scoring)
-    window = _window_of(settings, features)
-    skip = window - 1 if window and not settings.protocol.pad_windows else 0
-    steps = _count_steps(settings, data, skip)
-    given_windows = isinstance(data.train, Samples) and data.train.inputs.ndim > 2
-    recipe = recipe_of(settings, extent, steps, given_windows=given_windows)
+    settings, scoring = resolve(settings, data)
     scoring.try_metrics()
-    if isinstance(data.train, Samples):
-        _require_suitable_inputs(settings, data.train)
-    points = points_of(settings, recipe, scoring)
-    shift = _shift_of(settings)
-    methods = tuple(shift if m == "shift" else _method_of(m) for m in settings.method)
-    return Design(settings, extent, features, skip, recipe, scoring, points, methods, shift)
+    input_axes = data.train.inputs.ndim - 1 if isinstance(data.train, Samples) else 1
+    return Design.of(settings, scoring, _count_steps(settings, data), input_axes)
 
 
-def resolve(settings: Settings, data: Dataset) -> tuple[Settings, Extent]:
-    """Settings with nothing left as "choose from the data"."""
-    failures = int((~data.train.censored).sum())
-    folds = settings.protocol.folds if settings.folds is None else settings.folds
-    least = 2 if folds else 1
-    require(failures >= least, f"{data.name} has {failures} failed units; a sweep needs {least}")
-
-    cap = float(settings.cap or data.default_cap())
-    extent = _extent_of(data, cap)
-    stretches = {"score": _score_size(data, extent), "health": extent.usual_life}
-    times: Any = {
-        name: getattr(settings, name) or value * stretches[kind] / REFERENCE_CAP
-        for kind, defaults in _TIMES_AT_125.items()
-        for name, value in defaults.items()
-    }
-    grid = parse_study(settings.grid)
-    require(not choices_in(grid), "a grid of several shapes has several designs; use plan_sweep")
-    resolved = dataclasses.replace(
-        settings,
-        loss=settings.loss or losses_in(grid) or ("nasa",),
-        grid=grid,
-        method=_distinct(settings.method or [settings.protocol.method]),
-        hidden=_resolve_hidden(settings),
-        folds=min(folds, most_folds(data.train)),
-        cap=cap,
-        metrics=dict(settings.metrics or {}),
-        **_resolve_inputs(settings, data),
-        **times,
-    )
-    return resolved, extent
+def _rows_skipped(settings: Settings) -> int:
+    return settings.window - 1 if settings.window and not settings.protocol.pad_windows else 0
 
 
-def _extent_of(data: Dataset, cap: float) -> Extent:
-    longest = float(data.train.rul.max())
-    require(longest > 0, f"every label of {data.name} is 0")
-    usual = cap if math.isfinite(cap) else data.default_cap()
-    if not math.isfinite(usual):
-        usual = REFERENCE_CAP if _is_nasa_sized(longest) else longest
-    return Extent(usual, longest)
-
-
-def _is_nasa_sized(longest: float) -> bool:
-    """Whether a highest label lies between N-CMAPSS's capped one and C-MAPSS's uncapped one."""
-    return 50 <= longest <= 600
-
-
-def _score_size(data: Dataset, extent: Extent) -> float:
-    """What the score's scales are in proportion to. NASA's own do not move with the cap."""
-    if isinstance(data.train, Samples):
-        return REFERENCE_CAP if _is_nasa_sized(extent.longest) else extent.usual_life
-    return data.cap or extent.usual_life
-
-
-def _distinct(methods: Sequence) -> tuple:
-    by_name: dict[str, Any] = {}
-    for method in methods:
-        is_same = by_name.setdefault(name_of(method), method) == method
-        require(is_same, f"two methods are named {name_of(method)!r}; give each a run of its own")
-    return tuple(by_name.values())
-
-
-def _resolve_hidden(settings: Settings) -> tuple[int, ...] | None:
-    if isinstance(settings.model, str):
-        require_known("model", settings.model, NETWORKS)
-        return tuple(settings.hidden or NETWORKS[settings.model].hidden)
-    require(
-        not (settings.hidden or settings.dropout),
-        "hidden and dropout apply to the shipped models; set them on your own module",
-    )
-    return None
-
-
-def _resolve_inputs(settings: Settings, data: Dataset) -> dict[str, Any]:
-    """The ``features`` and the ``protocol``. Prepared arrays have no use for a preset's scaling."""
-    protocol = settings.protocol
-    if not isinstance(data.train, Samples):
-        if protocol.validation == "auto":
-            in_service = data.in_service or data.train.censored.any()
-            protocol = dataclasses.replace(protocol, validation="service" if in_service else "end")
-        usual = "auto" if data.in_service else "history"
-        usual = "window" if _reads_sequences(settings) else usual
-        return {"features": settings.features or protocol.features or usual, "protocol": protocol}
-    presets = [_scaling_of(preset) for preset in PROTOCOLS.values()]
-    is_preset = _scaling_of(protocol) in presets or protocol.scaler == "none"
-    require(
-        settings.features in (None, "none") and is_preset,
-        "prepared arrays are used as given, so features, sensors and scaler do not apply",
-    )
-    as_given = dataclasses.replace(protocol, sensors="all", scaler="none", validation="end")
-    return {"features": None, "protocol": as_given}
-
-
-def _reads_sequences(settings: Settings) -> bool:
-    return isinstance(settings.model, str) and NETWORKS[settings.model].reads_sequences
-
-
-def _require_suitable_inputs(settings: Settings, samples: Samples) -> None:
-    require(
-        samples.inputs.ndim == 3 or not _reads_sequences(settings),
-        f"{settings.model} needs inputs (rows, time, channels), not {samples.inputs.shape}",
-    )
-
-
-def _count_steps(settings: Settings, data: Dataset, skip: int) -> int:
+def _count_steps(settings: Settings, data: Dataset) -> int:
     """Optimiser steps per member: the same for every fold, so that they share a compilation."""
     trained_share = 1 - 1 / settings.folds if settings.folds else 1
-    per_epoch = data.train.has_past(skip).sum() * trained_share / settings.batch
+    per_epoch = data.train.has_past(_rows_skipped(settings)).sum() * trained_share / settings.batch
     if settings.epochs is None:
         return int(np.clip(50 * per_epoch, 1000 if data.in_service else 300, 3000))
     steps = math.ceil(settings.epochs * per_epoch)
@@ -202,80 +115,12 @@ def _count_steps(settings: Settings, data: Dataset, skip: int) -> int:
     return steps
 
 
-def scoring_of(settings: Settings, extent: Extent) -> Scoring:
-    """How resolved settings judge predictions."""
-    assert settings.cap
-    return Scoring(
-        cap=settings.cap,
-        **settings.scales,
-        metrics=settings.metrics,
-        axes=tuple(settings.axes),
-        clip=settings.protocol.clip_predictions,
-        ensemble=settings.protocol.ensemble,
-        usual_life=extent.usual_life,
-    )
-
-
-def _scaling_of(protocol: Protocol) -> Scaling:
-    return Scaling(protocol.sensors, protocol.scaler)
-
-
-def features_of(settings: Settings, scoring: Scoring) -> FeatureSet | None:
-    """The feature set of resolved settings; ``None`` for prepared arrays."""
-    chosen = settings.features
-    if chosen is None or isinstance(chosen, FeatureSet):
-        return chosen
-    shared: Any = {"scaling": _scaling_of(settings.protocol), "time_scale": scoring.time_scale}
-    if callable(chosen):
-        return Function(chosen, **shared)
-    require_known("features", chosen, FEATURES)
-    return FEATURES[chosen](**shared)
-
-
-def _window_of(settings: Settings, features: FeatureSet | None) -> int | None:
-    windowed = features is not None and (features.windowed or _reads_sequences(settings))
-    return settings.window if windowed else None
-
-
-def shape_of(settings: Settings, extent: Extent) -> dict[str, str | float]:
-    """The `CHOICES` of resolved settings, as they stand in a table. An unused one is NaN."""
-    features = features_of(settings, scoring_of(settings, extent))
-    used = vars(settings) | {"window": _window_of(settings, features)}
-    return {name: label_of(name, used[name]) for name in CHOICES}
-
-
-def recipe_of(
-    settings: Settings, extent: Extent, steps: int, *, given_windows: bool = False
-) -> Recipe:
-    """The recipe of resolved settings. Its first loss is always the MSE baseline."""
-    model, protocol = settings.model, settings.protocol
-    if isinstance(model, str):
-        model = NETWORKS[model](hidden=settings.hidden, dropout=settings.dropout)
-    features = features_of(settings, scoring_of(settings, extent))
-    head = PointHead(
-        tuple(dict.fromkeys(map(_loss_of, ("mse", *settings.loss)))),
-        free_overshoot=protocol.free_overshoot,
-        scale_output=protocol.scale_output,
-        longest=extent.longest,
-    )
-    return Recipe(
-        backbone=as_backbone(model),
-        steps=steps,
-        head=head,
-        objective=_objective_of(settings),
-        optimizer=_optimizer_of(settings, features.windowed if features else given_windows),
-        batch=settings.batch,
-        window=_window_of(settings, features),
-        clip_gradients=protocol.clip_gradients,
-    )
-
-
-def _loss_of(loss: Any) -> Callable:
-    if callable(loss):
-        return loss
-    known = ", ".join(LOSSES)
-    require(loss in LOSSES, f"unknown loss {loss!r}; choose from {known}, or give yours as loss")
-    return LOSSES[loss]
+def losses_of(losses: Sequence) -> tuple[Callable, ...]:
+    """MSE and then the given losses, each once, as functions."""
+    for loss in losses:
+        unknown = f"unknown loss {loss!r}; choose from {', '.join(LOSSES)}, or give yours as loss"
+        require(callable(loss) or loss in LOSSES, unknown)
+    return tuple(dict.fromkeys(x if callable(x) else LOSSES[x] for x in ("mse", *losses)))
 
 
 def _objective_of(settings: Settings) -> Objective:
@@ -288,50 +133,39 @@ def _objective_of(settings: Settings) -> Objective:
     )
 
 
-def _optimizer_of(settings: Settings, sees_windows: bool) -> Callable:
-    """The optimiser as a function of its constants."""
-    chosen = settings.optimizer
-    if isinstance(chosen, optax.GradientTransformation):
-        return lambda: chosen
-    if chosen is not None:
-        require(
-            callable(chosen), "optimizer must be an Optax optimiser, or a function that makes one"
-        )
-        return chosen
-    if sees_windows:
-        return functools.partial(
-            adamw, weight_decay=_WINDOW_DECAY.get(name_of(settings.model), 1.0)
-        )
+def _optimizer_of(given: Any, model: Any, on_windows: bool) -> Callable:
+    """The optimiser as a function of its constants. Windows of readings overfit soonest."""
+    if isinstance(given, optax.GradientTransformation):
+        return lambda: given
+    if given is not None:
+        require(callable(given), "optimizer must be an Optax optimiser, or a function to make one")
+        return given
+    if on_windows:
+        return functools.partial(adamw, weight_decay=getattr(model, "window_weight_decay", 1.0))
     return adamw
 
 
-def points_of(settings: Settings, recipe: Recipe, scoring: Scoring) -> pd.DataFrame:
-    """The points of resolved settings. The grid's ``shift`` is the shift method's, not theirs."""
-
-    def without_shift(named: dict) -> dict:
-        return {name: value for name, value in named.items() if name != "shift"}
-
-    grid = settings.grid
-    grid = [*map(without_shift, grid)] if isinstance(grid, list) else without_shift(grid)
-    points = grid_points(recipe, grid, scoring)
-    if settings.method == ("shift",):
-        unused = [name for name in named_in(grid) if recipe.slot(name).part == "loss"]
-        require(not unused, f"the shift method moves the MSE model, and has no use for {unused}")
-    return points
+def _tree_weight_decay(settings: Settings, features: FeatureSet | None) -> float | None:
+    """The features' default, unless the user has given one weight decay for all folds."""
+    named = {name.removeprefix("optimizer.") for name in named_in(settings.grid)}
+    is_given = "weight_decay" in named and "tree_weight_decay" not in named
+    return None if settings.optimizer or is_given or not features else features.tree_weight_decay
 
 
-def _method_of(method: Any) -> Method:
-    if isinstance(method, Method):
+def _method_of(method: Any) -> Any:
+    if isinstance(method, Method | Placeholder):
         return method
     require_known("method", method, METHODS)
     return METHODS[method]
 
 
-def _shift_of(settings: Settings) -> Shift:
-    grid = settings.grid
+def _shift_of(settings: Settings, shift: Shift) -> Shift:
+    """With the grid's shifts and the protocol's trainer, where it has none of its own."""
+    grid, trainer = settings.grid, _method_of(shift.trainer or settings.protocol.method)
     if isinstance(grid, list):
         shifts = list(dict.fromkeys(point["shift"] for point in grid if "shift" in point))
     else:
         shifts = grid.get("shift")
-    usual = _method_of(settings.protocol.method)
-    return Shift(shifts or None, usual) if isinstance(usual, Trainer) else Shift(shifts or None)
+    require(not shifts or shift.shifts is None, "the shifts are given twice; leave one out")
+    trainer = trainer if isinstance(trainer, Trainer) else None
+    return dataclasses.replace(shift, shifts=shifts or shift.shifts, trainer=trainer)

@@ -10,50 +10,62 @@ import numpy as np
 import pandas as pd
 
 from rul_jax._version import __version__
-from rul_jax.data import Dataset
 from rul_jax.errors import name_of, require, require_known
-from rul_jax.run.assembly import digests, split
-from rul_jax.run.design import Design, resolve, shape_of
-from rul_jax.run.folder import with_pieces
-from rul_jax.run.own import OWN, missing_pieces, require_own, to_json
+from rul_jax.fleet import Dataset
+from rul_jax.fleet.folds import machine_of
+from rul_jax.results.table import Role, varying
+from rul_jax.run.custom import CUSTOM_OPTIONS, placeholders, to_json
+from rul_jax.run.design import Design
 from rul_jax.run.plan import Plan, plan_sweep
+from rul_jax.run.resolve import resolve, with_names
 from rul_jax.run.run import Run
-from rul_jax.run.variants import choices_in, parse_study
-from rul_jax.settings import CHOICES, Columns, Settings, sort_options
-from rul_jax.sweep import Earlier
+from rul_jax.run.shapes import labels_of, parse_shapes, static_in
+from rul_jax.settings import STATIC_PARAMETERS, Columns, Settings, sort_options
+from rul_jax.sweep import WarmStart
 from rul_jax.sweep.points import Grid, losses_in, named_in
 
 _MAY_CHANGE = ("seeds", "grid", "loss", "method", "max_late", "chunk")
+_TRAINED_ALIKE = ("0.2.0", __version__)
+_FOLLOW_THE_MODEL = ("hidden", "features", "window")
 
 
-def with_given_pieces(run: Run, options: Mapping[str, Any]) -> Run:
-    """A reloaded run, with those of its author's pieces that are among the options."""
-    given = {name: options[name] for name in missing_pieces(run.settings) if name in options}
-    if "loss" in given:  # which may also name new losses, and need not name the shipped ones
-        by_name = {name_of(loss): loss for loss in Settings(loss=given["loss"]).loss}
-        given["loss"] = [by_name.get(name_of(loss), loss) for loss in run.settings.loss]
-    return with_pieces(run, given) if given else run
+def require_same_data(run: Run, data: Dataset) -> None:
+    """Refuse training or test units that are not the run's."""
+    # Before format 5 a hash left out start ages and machines, so those are compared directly.
+    same = [digest.startswith(run.data.sha256.get(k, "-")) for k, digest in data.digests().items()]
+    require(all(same), "the data is not that of the run")
+    validated = np.isin(data.train.units, run.units.validation)
+    entry, machine = data.train.lives.entry[validated], machine_of(data.train)[validated]
+    is_format_1 = run.platform.versions["rul-jax"] == "0.1.0"  # which kept neither
+    same = [
+        np.array_equal(entry, run.units.lives.entry),
+        np.array_equal(machine, run.units.machine),
+    ]
+    require(all(same) or is_format_1, "the data's start ages or machines are not those of the run")
 
 
 def plan_extension(run: Run, data: Dataset, options: Mapping[str, Any]) -> Plan:
     """The plan of one run that holds both the finished one and what the ``options`` add."""
+    version = run.platform.versions["rul-jax"]
     require(
-        run.platform.versions["rul-jax"] == __version__,
-        f"this run is from version {run.platform.versions['rul-jax']}, whose members trained "
-        "differently; sweep again to make it larger",
+        version in _TRAINED_ALIKE,
+        f"this run is from version {version}, whose members trained differently; sweep again",
     )
-    require(digests(data) == run.data.sha256, "the data is not that of the run")
-    require_own(run.settings, *OWN)
+    require_same_data(run, data)
+    require(data.test or not run.truth.test.size, "the data lacks the run's test units")
+    for placeholder in placeholders(run.settings):
+        placeholder()
     old = _left_open(run.settings, data)
-    swept = {name: getattr(old, name) for name in choices_in(old.grid)}
-    fixed = [name for name in swept if name in options and name not in OWN]
+    swept = {name: getattr(old, name) for name in static_in(old.grid)}
+    fixed = [name for name in swept if name in options and name not in CUSTOM_OPTIONS]
     require(not fixed, f"the run's grid chooses {', '.join(fixed)}; add to that with a grid")
     asked, columns = sort_options({**options, **swept}, old)
+    asked = dataclasses.replace(with_names(asked), metrics=old.metrics | (asked.metrics or {}))
     flags = Columns(**run.data.origin.get("flags", {}))
     require(columns in (Columns(), flags), "extending reads the table as the run did")
     require(asked.seeds >= old.seeds, f"the run has {old.seeds} seeds; give the new total")
 
-    added = parse_study(options.get("grid"))
+    added = parse_shapes(options.get("grid"))
     larger = dataclasses.replace(
         asked,
         loss=_together(old.loss, (*asked.loss, *losses_in(added))),
@@ -77,18 +89,16 @@ def _require_used(plan: Plan, added: Grid) -> None:
 
 def _left_open(settings: Settings, data: Dataset) -> Settings:
     """With what merely followed from the model open again, so that another model has its own."""
-    if choices_in(settings.grid):
+    if static_in(settings.grid):
         return settings
-    opened = dataclasses.replace(settings, hidden=None, features=None)
-    usual, _ = resolve(opened, data)
-    given = [
-        name for name in ("hidden", "features") if getattr(usual, name) != vars(settings)[name]
-    ]
-    return dataclasses.replace(opened, **{name: getattr(settings, name) for name in given})
+    opened = dataclasses.replace(settings, hidden=None, features=None, window=None)
+    resolved, usual = (vars(resolve(each, data)[0]) for each in (settings, opened))
+    given = {name: resolved[name] for name in _FOLLOW_THE_MODEL if resolved[name] != usual[name]}
+    return dataclasses.replace(opened, **given)
 
 
 def _together(old: tuple, new: tuple) -> tuple:
-    by_name = {name_of(piece): piece for piece in old}
+    by_name = {name_of(value): value for value in old}
     return (*old, *{name_of(x): x for x in new if name_of(x) not in by_name}.values())
 
 
@@ -115,29 +125,36 @@ def _larger_grid(run: Run, added: Grid) -> Grid:
     if isinstance(old, list) or (sweeps_defaults and len(run.settings.loss) > 1):
         return [each for point in _points_of(run) for each in _along(point, added)]
     if sweeps_defaults:
-        old = old | {name: _values_of(run, name) for name in run.swept}
+        old = old | {name: _values_of(run, name) for name in varying(run.table, run.constants)}
     axes = old | {name: _values_of(run, name) for name in added if name not in old}
     return {name: _union(values, added.get(name, [])) for name, values in axes.items()}
 
 
 def _constants_in(grid: Grid) -> list[str]:
-    return [name for name in named_in(grid) if name not in CHOICES]
+    return [name for name in named_in(grid) if name not in STATIC_PARAMETERS]
 
 
 def _along(point: dict[str, Any], axes: dict[str, list]) -> list[dict[str, Any]]:
     """The point, and its copies at the new values of each axis that applies to it."""
-    own = {name: values for name, values in axes.items() if name in point or name in CHOICES}
-    steps = [[{}, *({name: value} for value in values)] for name, values in own.items()]
+    along = {
+        name: values for name, values in axes.items() if name in point or name in STATIC_PARAMETERS
+    }
+    steps = [[{}, *({name: value} for value in values)] for name, values in along.items()]
     return [point | dict(ChainMap(*changes)) for changes in itertools.product(*steps)]
 
 
 def _shapes_of(run: Run) -> list[dict[str, Any]]:
-    return [{name: getattr(part.settings, name) for name in run.choices} for part in split(run)]
+    each = (vars(variant.design.settings) for variant in run.variants)
+    return [{name: settings[name] for name in run.static_parameters} for settings in each]
+
+
+def _rows_of(run: Run, variant: int) -> pd.DataFrame:
+    return run.table[(run.table.get("variant", 0) == variant) & (run.table.role != Role.RULE)]
 
 
 def _values_of(run: Run, name: str) -> list:
-    if name in CHOICES:
-        values = [getattr(part.settings, name) for part in split(run)]
+    if name in STATIC_PARAMETERS:
+        values = [getattr(variant.design.settings, name) for variant in run.variants]
         return _union([], [value for value in values if value is not None])
     return run.table[name].dropna().unique().tolist() if name in run.table else []
 
@@ -151,50 +168,51 @@ def _union(old: list, new: list) -> list:
 def _points_of(run: Run) -> list[dict[str, Any]]:
     """Every point that the run trained, with its shape, its loss and all its constants."""
     points = []
-    for shape, part in zip(_shapes_of(run), split(run), strict=True):
-        rows = part.table.loc[part.table.member >= 0, ["loss", *part.constants]].drop_duplicates()
+    for variant, shape in enumerate(_shapes_of(run)):
+        rows = _rows_of(run, variant)[["loss", *run.constants]].drop_duplicates()
         points += [shape | row.dropna().to_dict() for _, row in rows.iterrows()]
     grid = run.settings.grid
     named = grid if isinstance(grid, list) else [{"shift": x} for x in grid.get("shift", ())]
     return points + [points[0] | {"shift": point["shift"]} for point in named if "shift" in point]
 
 
-def trained_before(run: Run, plan: Plan) -> list[dict[str, Earlier]]:
+def warm_starts(run: Run, plan: Plan) -> list[dict[str, WarmStart]]:
     """For each of the plan's designs, the run's members by the name of their task."""
 
-    def key(settings: Settings) -> str:
-        return str(shape_of(settings, run.data.extent))
+    def shape(design: Design) -> str:
+        return str(labels_of(dataclasses.replace(design.settings, window=design.recipe.window)))
 
-    parts = {key(part.settings): part for part in split(run)}
-    kept = [parts.pop(key(design.settings), None) for design in plan.designs]
-    require(not parts, "that grid would change the networks that the run has; sweep it apart")
+    numbers = {shape(variant.design): number for number, variant in enumerate(run.variants)}
+    kept = [numbers.pop(shape(design), None) for design in plan.designs]
+    require(not numbers, "that grid would change the networks that the run has; sweep it apart")
     return [
-        {} if part is None else _members_of(part, design)
-        for part, design in zip(kept, plan.designs, strict=True)
+        {} if number is None else _members_of(run, number, design)
+        for number, design in zip(kept, plan.designs, strict=True)
     ]
 
 
-def _members_of(run: Run, design: Design) -> dict[str, Earlier]:
-    found, seeds = {}, run.settings.seeds
-    for name, stage in run.stages.items():
-        rows = run.table[run.table.method == name].sort_values("member", kind="stable")
+def _members_of(run: Run, variant: int, design: Design) -> dict[str, WarmStart]:
+    found, seeds, table = {}, run.seeds, _rows_of(run, variant)
+    for name, stage in run.variants[variant].stages.items():
+        rows = table[table.method == name].sort_values("member", kind="stable")
         if rows.empty:
             continue
-        _require_kept(rows, design.points)
-        is_frozen = (rows.drop_duplicates("member").status == "frozen").to_numpy()
+        _require_kept(rows[["loss", *run.constants]].dropna(axis=1, how="all"), design.points)
+        is_stalled = (rows.drop_duplicates("member").status == "stalled").to_numpy()
         # The run keeps each curve's mean over its members, which is all that is asked of it later.
         means = {f"trace/{curve}": values for curve, values in stage.trace._asdict().items()}
         leaves = {
             key: np.expand_dims(values, (1, 2))
-            for key, values in (means | {"frozen": is_frozen}).items()
+            for key, values in (means | {"stalled": is_stalled}).items()
         }
         leaves |= {f"weights/{key}": values for key, values in stage.weights.items()}
-        found[name] = Earlier(rows, seeds, {f"fitted/{key}": leaves[key] for key in leaves})
+        found[name] = WarmStart(rows, seeds, {f"fitted/{key}": leaves[key] for key in leaves})
         if stage.trunks:
-            found["trunk"] = Earlier(rows, seeds, stage.trunks)
+            found["trunk"] = WarmStart(rows, seeds, stage.trunks)
     return found
 
 
 def _require_kept(old: pd.DataFrame, new: pd.DataFrame) -> None:
-    is_kept = Earlier(new, 0, {}).find(old.reindex(columns=new.columns)) >= 0
-    require(is_kept.all(), "that would leave out points that the run has; list the new points")
+    is_kept = WarmStart(new, 0, {}).find(old.reindex(columns=new.columns)) >= 0
+    is_whole = is_kept.all() and old.columns.isin(new.columns).all()
+    require(is_whole, "that would leave out points that the run has; list the new points")

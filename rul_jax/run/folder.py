@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from rul_jax.data.tables.files import write_csv
 from rul_jax.errors import InputError, require
+from rul_jax.files import drafted, write_atomically, write_csv
+from rul_jax.results.results import Results
+from rul_jax.run.custom import require_used, with_code
+from rul_jax.run.design import Design
 from rul_jax.run.migrations import MIGRATIONS
-from rul_jax.run.own import require_used, to_json, with_own
-from rul_jax.run.record import Record
 from rul_jax.run.run import Run
-from rul_jax.run.stored import Stored, record_of
-from rul_jax.sweep.checkpoint import drafted, write_atomically
+from rul_jax.run.stored import Stored, run_of, stored_of
 
-FORMAT = 4
+FORMAT = 5
 
 _ARRAYS, _WEIGHTS = "arrays.safetensors", "weights.safetensors"
 _TABLES = ("results.csv", "baselines.csv", "predictions.csv")
@@ -50,34 +50,44 @@ def require_free(folder: Path) -> None:
 
 def save_run(run: Run, folder: str | Path) -> None:
     """Write a run. ``run.json`` comes last, so a folder that has it is complete."""
-    folder = Path(folder)
+    folder, stored = Path(folder), stored_of(open_run(run))
     require(not holds_run(folder), f"{folder} already holds a run")
+    shutil.rmtree(folder / _NEXT, ignore_errors=True)  # the update of a run that is now gone
     folder.mkdir(parents=True, exist_ok=True)
-    baselines = run.table[~run.table.candidate].drop(columns=["candidate", "on_frontier"])
+    baselines = run.table[~run.table.candidate].drop(columns=["candidate", "role", "on_frontier"])
     write_csv(run.results.reset_index(names="row"), folder / "results.csv")
     write_csv(baselines.reset_index(names="row"), folder / "baselines.csv")
     write_csv(run.predictions, folder / "predictions.csv")
 
     # The table is stored again beside the arrays, so that saving over a CSV loses nothing.
-    _save_arrays(folder / _ARRAYS, run.arrays, {"table": json.dumps(run.table.to_dict("list"))})
-    _save_arrays(folder / _WEIGHTS, run.weights)
-    volumes = {"reference": run.reference.tolist(), **run.hypervolumes}
-    record = {
-        "format": FORMAT,
-        "settings": to_json(run.settings),
+    _save_arrays(folder / _ARRAYS, stored.arrays, {"table": json.dumps(run.table.to_dict("list"))})
+    _save_arrays(folder / _WEIGHTS, stored.weights)
+    hashes = {name: _digest(folder / name) for name in (_ARRAYS, _WEIGHTS)}
+    info = {"format": FORMAT, **_findings(run), "sha256": hashes, **stored.info}
+    write_atomically(folder / "run.json", json.dumps(info, indent=1).encode())
+
+
+def _findings(run: Run) -> dict[str, Any]:
+    """What ``run.json`` holds for other programs, and is never read back."""
+    volumes = (
+        {"reference": run.reference.tolist(), **run.hypervolumes} if run.is_validated else None
+    )
+    return {
         "picks": run.picks,
+        "mse_row": run.baselines.get("MSE"),
         "gain_over_shift": run.gain._asdict() if run.gain else None,
-        "hypervolume": volumes if run.is_validated else None,
-        "sha256": {name: _digest(folder / name) for name in (_ARRAYS, _WEIGHTS)},
+        "hypervolume": volumes,
+        "steps": max(variant.design.recipe.steps for variant in run.variants),
     }
-    write_atomically(folder / "run.json", json.dumps(record | run.info, indent=1).encode())
 
 
 def replace_run(run: Run, folder: Path) -> None:
     """Put a run in the place of the folder's. Whenever this is stopped, one of the two opens."""
     _move_in(folder)
-    save_run(run, folder / _NEXT)
-    _move_in(folder)
+    try:
+        save_run(run, folder / _NEXT)
+    finally:
+        _move_in(folder)  # which only clears up, unless the new run is complete
 
 
 def _move_in(folder: Path) -> None:
@@ -96,80 +106,101 @@ def _save_arrays(path: Path, arrays: dict, metadata: dict[str, str] | None = Non
     with drafted(path) as draft:
         draft.touch()
         usual_mode = draft.stat().st_mode
-        safetensors.numpy.save_file(contiguous, draft, metadata)
+        try:
+            safetensors.numpy.save_file(contiguous, draft, metadata)
+        except safetensors.SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(f"cannot write {path}: {error}") from error
         draft.chmod(usual_mode)  # save_file makes a file that only its owner can read
 
 
-def load_run(folder: str | Path, **own: Any) -> Run:
-    """Open a run folder. Pass again any ``model``, ``loss``, ``features`` and so on of your own."""
+def load_run(folder: str | Path, **code: Any) -> Run:
+    """Open a run folder. Pass again any custom ``model``, ``loss``, ``features`` and so on.
+
+    Any ``metrics`` that are passed are worked out afresh, so they may be new.
+    """
     require(isinstance(folder, str | os.PathLike), "give a Run, or the path of a run folder")
     folder = Path(folder)
+    require_run(folder)
     if holds_run(folder / _NEXT):  # `replace_run` was stopped part of the way through
         folder = folder / _NEXT
-    unfinished = "; repeat its sweep command to finish it" if any(folder.glob("partial-*")) else ""
-    require(holds_run(folder), f"{folder} holds no finished run{unfinished}")
     try:
-        record = record_of(_read(folder))
-        _check(record)
-    except _TooNew:
-        newer = f"{folder} is in a newer format than this version reads ({FORMAT}); upgrade rul-jax"
-        raise InputError(newer) from None
+        run = run_of(_read(folder))
+        _check(run)
+    except _OtherFormat as error:
+        raise InputError(f"{folder} is in {error}") from None
     except InputError as error:
         raise InputError(f"{folder} is damaged: {error}") from error
     except _DAMAGE as error:
         raise InputError(f"{folder} is damaged: {type(error).__name__}: {error}") from error
-    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    return with_pieces(Run(**fields), own)
+    require_used(run.settings, code)
+    return with_custom_code(run, code) if code else run
 
 
-def with_pieces(run: Run, own: Mapping[str, Any]) -> Run:
-    """The run with its author's own code."""
-    require_used(run.settings, own)
-    variants = [each._replace(settings=with_own(each.settings, own)) for each in run.variants]
-    return dataclasses.replace(run, settings=with_own(run.settings, own), variants=tuple(variants))
+def require_run(folder: Path) -> None:
+    """Refuse a folder that holds no finished run."""
+    unfinished = "; repeat its sweep command to finish it" if any(folder.glob("partial-*")) else ""
+    require(holds_run(folder), f"{folder} holds no finished run{unfinished}")
 
 
-def open_run(run: Run | str | Path) -> Run:
+def with_custom_code(run: Run, code: Mapping[str, Any]) -> Run:
+    """A reloaded run, with the code for some of its placeholders."""
+    variants = []
+    for variant in run.variants:
+        settings, steps = with_code(variant.design.settings, code), variant.design.recipe.steps
+        design = Design.of(settings, run.scoring, steps, len(variant.feature_shape))
+        variants.append(dataclasses.replace(variant, design=design))
+    run = dataclasses.replace(run, settings=with_code(run.settings, code), variants=tuple(variants))
+    return run.with_metrics(code["metrics"]) if code.get("metrics") else run
+
+
+def open_run(run: Results | str | Path) -> Run:
     """The run itself, or the one in a folder."""
-    return run if isinstance(run, Run) else load_run(run)
+    if not isinstance(run, Results):
+        return load_run(run)
+    if not isinstance(run, Run):
+        raise InputError("this takes a Run; results from predictions alone hold no trained model")
+    return run
+
+
+def open_results(results: Results | str | Path) -> Results:
+    """The results themselves, or the run in a folder."""
+    return results if isinstance(results, Results) else load_run(results)
 
 
 def _read(folder: Path) -> Stored:
     info = json.loads((folder / "run.json").read_bytes())
     if info["format"] > FORMAT:
-        raise _TooNew
+        raise _OtherFormat(f"a newer format than this version reads ({FORMAT}); upgrade rul-jax")
+    if info["format"] not in (*MIGRATIONS, FORMAT):
+        raise _OtherFormat(f"format {info['format']}, which no release wrote; sweep again")
     for name in (_ARRAYS, _WEIGHTS):
         require(_digest(folder / name) == info["sha256"][name], f"{name} has changed")
     with safetensors.safe_open(folder / _ARRAYS, "numpy") as file:
         table = pd.DataFrame(json.loads(file.metadata()["table"]))
     arrays, weights = (safetensors.numpy.load_file(folder / name) for name in (_ARRAYS, _WEIGHTS))
     stored = Stored(info, table, arrays, weights)
-    for version in range(info["format"], FORMAT):
-        stored = MIGRATIONS[version](stored)
+    while stored.info["format"] < FORMAT:
+        stored = MIGRATIONS[stored.info["format"]](stored)
     return stored
 
 
-class _TooNew(Exception):
-    """The folder's format is a later release's."""
+class _OtherFormat(Exception):
+    """The folder is in a format that this version does not read."""
 
 
-def _check(record: Record) -> None:
+def _check(run: Run) -> None:
     """Hold ``run.json``, which no hash covers, against the arrays."""
-    table, settings = record.table, record.settings
-    mse_rows = table.index[(table.loss == "mse") & table.method.isin(record.stages)]
-    is_mse = type(record.mse_row) is int and record.mse_row in mse_rows
-    require(is_mse, f"its mse_row, {record.mse_row!r}, is not a row of an MSE model")
-    _, seeds, units, _ = record.members.validation.shape
     sizes = {
-        "seeds": (settings.seeds, seeds),
-        "folds": (settings.folds, len(np.unique(record.units.fold))),
-        "val_units": (len(record.units.validation), units),
-        "test_units": (len(record.units.test), len(record.truth.test)),
+        "seeds": (run.settings.seeds, run.seeds),
+        "folds": (run.settings.folds, len(np.unique(run.units.fold))),
+        "variants": (len(run.variants), np.max(run.table.get("variant", 0)) + 1),
+        "val_units": (len(run.units.validation), len(run.truth.validation)),
+        "test_units": (len(run.units.test), len(run.truth.test)),
     }
     for name, (stated, found) in sizes.items():
         require(stated == found, f"run.json has {stated} {name}, but the arrays have {found}")
-    for column in (*record.constants, *record.scoring.columns):
-        require(column in table, f"its table has no column {column!r}")
+    for column in (*run.constants, *run.static_parameters, *run.scoring.columns):
+        require(column in run.table, f"its table has no column {column!r}")
 
 
 def _digest(path: Path) -> str:

@@ -1,93 +1,156 @@
-"""Bring the contents of an older run folder up to today's format, in memory."""
+"""Bring the contents of a released format up to today's, in memory.
 
-import dataclasses
+These steps spell out what the old formats held, so that no later change elsewhere can move them.
+"""
+
+import re
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from rul_jax.data.tables.roles import IGNORED
-from rul_jax.run.stored import Stored
-from rul_jax.settings import Columns
-from rul_jax.survival import Lives
+from rul_jax.errors import require
+from rul_jax.run.stored import Arrays, Stored, prefix_of
 
 
 def _from_1(old: Stored) -> Stored:
-    """Format 1 had one protocol and one pair of axes, and kept only the ensemble's test answers."""
-    settings, data = old.info["settings"], old.info["data"]
-    protocol = {"method": "train", "clip_gradients": None if settings["optimizer"] else 1.0}
+    """Format 1 had one protocol, validated only failed units, and kept no single test members."""
+    settings, arrays, steps = old.info["settings"], dict(old.arrays), old.info["steps"]
+    cap, rul, life = settings["cap"], arrays["val_rul"], arrays["val_life"]
+    clip = None if settings["optimizer"] else 1.0
+    protocol = {"method": "train", "clip_gradients": clip, "validation": "end"}
     settings = settings | {"protocol": protocol, "metrics": {}, "axes": ["rmse", "score"]}
+    if settings["max_late"] is not None:  # so that it picks the row that it did
+        settings["max_late"] = min(settings["max_late"] / float(np.mean(rul < cap)), 1.0)
 
     folds, _, channels = old.weights["scaler/projection"].shape
     features = 5 * channels + 1 if settings["features"] == "history" else channels
-    cap = settings["cap"]
-    data = data | {"feature_shape": [features], "usual_life": cap, "longest": cap}
+    data = old.info["data"] | {"feature_shape": [features], "usual_life": cap, "longest": cap}
+    if layout := data.pop("layout", None):
+        data |= _roles_and_flags(layout)
 
-    arrays = old.arrays | {"test_members": old.arrays["test_predictions"][:, None, None]}
-    steps = old.info["steps"]
+    arrays |= {
+        "test_members": arrays["test_predictions"][:, None, None],
+        "val_ages": (life[:, None] - rul).astype(np.float32),
+        "val_machine": np.arange(len(life)),
+        "lives/entry": 0 * life,
+        "lives/exit": life,
+        "lives/failed": np.ones(len(life), bool),
+        "lives/weight": np.ones(len(life)),
+    }
     for stage in ("train", "distribution"):
         if f"{stage}/loss" in arrays:
             arrays[f"{stage}/steps"] = np.arange(0, steps, -(-steps // 30))
-    weights = old.weights | {"scaler/output": np.zeros((folds, 2, 0))}
-    return Stored(old.info | {"settings": settings, "data": data}, old.table, arrays, weights)
-
-
-def _from_2(old: Stored) -> Stored:
-    """Format 2 kept a table's ``layout``, with fewer roles, and validated failed units alone."""
-    data = dict(old.info["data"])
-    if layout := data.pop("layout", None):
-        columns = layout["columns"]
-        same = ("rul", "failed", "running", "fails_when", "date_format")
-        data["roles"] = {name: columns[name] for name in same} | {
-            "unit": [columns["unit"]],
-            "time": [columns["time"]],
-            "sensors": layout["sensors"],
-            "dated": layout["dated"],
-            "left_out": dict.fromkeys(columns["ignore"], "as asked"),
-        }
-    settings = old.info["settings"]
-    settings = settings | {"protocol": settings["protocol"] | {"validation": "end"}}
-    life = old.arrays["val_life"]
-    lives = Lives(
-        entry=0 * life, exit=life, failed=np.ones(len(life), bool), weight=np.ones(len(life))
-    )
-    arrays = {f"lives/{name}": values for name, values in lives._asdict().items()}
-    arrays["val_ages"] = (life[:, None] - old.arrays["val_rul"]).astype(np.float32)
-    info = old.info | {"data": data, "settings": settings}
-    return old._replace(info=info, arrays=old.arrays | arrays)
-
-
-def _from_3(old: Stored) -> Stored:
-    """Format 3 knew no machines or flags, and its late shares also counted labels at the cap."""
-    settings, data, arrays = old.info["settings"], old.info["data"], old.arrays
-    if roles := data.get("roles"):
-        flags = {field.name: roles.get(field.name) for field in dataclasses.fields(Columns)}
-        flags["ignore"] = [name for name, why in roles["left_out"].items() if why == IGNORED]
-        flags |= {"keep": roles.get("kept"), "missing": None}
-        data = data | {"flags": {name: value for name, value in flags.items() if value}}
-
-    cap = float(np.float32(settings["cap"]))
-    weights = arrays.get("val_weights", np.ones(arrays["val_rul"].shape))
-    tested = arrays["test_members"]
-    if settings["protocol"].get("ensemble", True):
-        tested = arrays["test_predictions"]
     table = old.table.assign(
-        val_late=_late(arrays["val_predictions"], arrays["val_rul"], cap, weights),
-        test_late=_late(tested, arrays["test_rul"], cap, np.ones(len(arrays["test_rul"]))),
+        val_late=_late(arrays["val_predictions"], rul, cap),
+        test_late=_late(arrays["test_predictions"], arrays["test_rul"], cap),
     )
-    if settings["max_late"] is not None and weights.size:  # so that it picks the row that it did
-        below = np.average(arrays["val_rul"] < cap, weights=weights)
-        settings = settings | {"max_late": min(settings["max_late"] / float(below), 1.0)}
-
-    machines = {"val_machine": np.arange(len(arrays["val_rul"]))}
-    info = old.info | {"data": data, "settings": settings}
-    return Stored(info, table, arrays | machines, old.weights)
+    weights = old.weights | {"scaler/output": np.zeros((folds, 2, 0))}
+    info = old.info | {"format": 4, "settings": settings, "data": data}
+    return Stored(info, table, arrays, weights)
 
 
-def _late(predictions: np.ndarray, rul: np.ndarray, cap: float, weights: np.ndarray) -> list[float]:
+def _roles_and_flags(layout: dict[str, Any]) -> dict[str, Any]:
+    columns = layout["columns"]
+    same = ("rul", "failed", "running", "fails_when", "date_format")
+    given = {name: columns[name] for name in same} | {x: [columns[x]] for x in ("unit", "time")}
+    left_out = dict.fromkeys(columns["ignore"], "as asked")
+    roles = given | {"sensors": layout["sensors"], "dated": layout["dated"], "left_out": left_out}
+    flags = given | {"ignore": list(left_out)}
+    return {"roles": roles, "flags": {name: value for name, value in flags.items() if value}}
+
+
+def _late(predictions: np.ndarray, rul: np.ndarray, cap: float) -> list[float]:
+    """The share late among the labels below the cap, where format 1 counted all labels."""
     if not rul.size:
         return [np.nan] * len(predictions)
-    counted = weights * (rul < cap)
-    return [np.mean((row > rul) * counted) / (counted.mean() or 1) for row in predictions]
+    below_cap = rul < cap
+    return [np.mean((row > rul) * below_cap) / (below_cap.mean() or 1) for row in predictions]
 
 
-MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3}
-"""From each older format to the next."""
+def _from_4(old: Stored) -> Stored:
+    """Format 4 had no roles, one envelope for all variants, and a hidden weight decay for trees."""
+    info, data = old.info, dict(old.info["data"])
+    lone = {name: info[name] for name in ("settings", "steps", "mse_row")}
+    variants = info.get("variants") or [lone | {"feature_shape": data["feature_shape"]}]
+    variants = [variant | {"settings": _settings(variant["settings"])} for variant in variants]
+    del data["feature_shape"]
+    data["threshold"] = _threshold(data.get("roles", {}))
+    data["test_reordered"] = "roles" in data  # which is not known, and may be so for any table
+
+    table = old.table.assign(status=old.table.status.replace("frozen", "stalled"))
+    table["role"] = _roles(table, [variant["mse_row"] for variant in variants])
+    constants = list(info["constants"])
+    weights = {
+        name.replace("fitted/frozen", "fitted/stalled"): x for name, x in old.weights.items()
+    }
+    with_trees = [
+        f"{prefix_of(number)}learned/uses_trees" in weights and not variant["settings"]["optimizer"]
+        for number, variant in enumerate(variants)
+    ]
+    if any(with_trees):
+        applies = np.array(with_trees)[table.get("variant", 0 * table.member)]
+        decay = (20 * table.weight_decay).round(12).where(applies)
+        table.insert(list(table).index("weight_decay") + 1, "tree_weight_decay", decay)
+        constants.insert(constants.index("weight_decay") + 1, "tree_weight_decay")
+    for number in range(len(variants)):
+        weights |= {prefix_of(number) + name: x for name, x in _envelope(old.weights).items()}
+    changed = {"settings": _settings(info["settings"]), "data": data, "constants": constants}
+    return Stored(info | changed | {"format": 5, "variants": variants}, table, old.arrays, weights)
+
+
+def _settings(old: dict[str, Any]) -> dict[str, Any]:
+    """A window that was ignored is left out, and a feature set keeps the defaults that it had."""
+
+    def kept(features: Any) -> Any:
+        if isinstance(features, list):
+            return [*map(kept, features)]
+        return features | {"keeps_defaults": True} if isinstance(features, dict) else features
+
+    def with_kept(named: dict) -> dict:
+        return named | ({"features": kept(named["features"])} if "features" in named else {})
+
+    grid = old["grid"] or {}
+    grid = [*map(with_kept, grid)] if isinstance(grid, list) else with_kept(grid)
+    is_flat = old["model"] not in ("cnn", "lstm", "gru", "attention")
+    is_ignored = is_flat and old["features"] in ("history", "trees", "auto", "none")
+    is_ignored &= "model" not in (grid if isinstance(grid, dict) else set().union(*grid))
+    window = None if is_ignored or old["window"] == 30 else old["window"]
+    return with_kept(old) | {"grid": grid, "window": window}
+
+
+def _roles(table: pd.DataFrame, mse_rows: list[Any]) -> np.ndarray:
+    for row in mse_rows:
+        is_mse = type(row) is int and row in table.index[table.loss == "mse"]
+        require(is_mse, f"its mse_row, {row!r}, is not a row of an MSE model")
+    kinds = {
+        "rule": table.member < 0,
+        "shift": table.method == "shift",
+        "mse": table.index.isin(mse_rows),
+    }
+    return np.select(list(kinds.values()), list(kinds), "model")
+
+
+def _threshold(roles: dict[str, Any]) -> tuple[str, float, bool] | None:
+    """The sensor that ``fails_when`` names, whatever its case and unit; the limit; and its side."""
+    rule = re.fullmatch(r"\s*(.+?)\s*([<>])=?(.+)", roles.get("fails_when") or "")
+    if rule is None:
+        return None
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]", "", name.casefold()) or name
+
+    for sensor in roles["sensors"]:
+        if letters(rule[1]) in (letters(sensor), letters(re.sub(r"\(.*?\)|\[.*?\]", "", sensor))):
+            return sensor, float(rule[3]), rule[2] == ">"
+    return None
+
+
+def _envelope(weights: Arrays) -> Arrays:
+    """The one envelope, with the scaler that it was measured under."""
+    scaler = {f"envelope/{k}": x[0] for k, x in weights.items() if k.startswith("scaler/")}
+    return scaler | {name: x for name, x in weights.items() if name.startswith("envelope/")}
+
+
+MIGRATIONS = {1: _from_1, 4: _from_4}
+"""From each released format to the next."""

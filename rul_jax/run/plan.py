@@ -8,98 +8,85 @@ from typing import Any, NamedTuple
 import jax
 from threadpoolctl import threadpool_limits
 
-from rul_jax.data import Dataset, Samples
 from rul_jax.errors import require
+from rul_jax.fleet import Dataset
 from rul_jax.methods import with_baselines
-from rul_jax.run.assembly import assemble, join, require_frontier
-from rul_jax.run.design import Design, design_sweep, recipe_of, resolve, shape_of
+from rul_jax.run.assembly import assemble
+from rul_jax.run.design import Design, design_sweep
+from rul_jax.run.resolve import with_names
 from rul_jax.run.run import Run
-from rul_jax.run.variants import choices_in, parse_study, variants_of
-from rul_jax.settings import CHOICES, Settings
-from rul_jax.sweep import Earlier
-from rul_jax.sweep.points import Grid, losses_in
+from rul_jax.run.shapes import labels_of, static_in, variants_of
+from rul_jax.run.variant import Variant
+from rul_jax.settings import STATIC_PARAMETERS, Settings
+from rul_jax.sweep import WarmStart
+from rul_jax.sweep.points import losses_in, without
 from rul_jax.training import initialise
 
 
 class Plan(NamedTuple):
-    """All that a sweep is to train. There is one design, unless the grid names `CHOICES`."""
+    """All that a sweep is to train. There is one design, unless the grid names shapes."""
 
     settings: Settings
     """With the whole grid."""
     designs: list[Design]
 
     def train(
-        self, data: Dataset, earlier: Sequence[Mapping[str, Earlier]] = (), **options: Any
+        self, data: Dataset, warm_starts: Sequence[Mapping[str, WarmStart]] = (), **options: Any
     ) -> Run:
         """Train every design, beside its baselines. ``options`` are further keywords of `Sweep`.
 
-        ``earlier`` holds, for each design, the members that need not be trained again.
+        ``warm_starts`` holds, for each design, the members that need not be trained again.
         """
-        runs = []
+        trained = []
         for number, design in enumerate(self.designs):
-            known = earlier[number] if earlier else {}
-            sweep = design.sweep(data, earlier=known, variant=number, **options)
+            known = warm_starts[number] if warm_starts else {}
+            sweep = design.sweep(data, warm_start=known, variant=number, **options)
             # NumPy's products here are small, and on a busy machine its threads wait for seconds.
             with threadpool_limits(1, "blas"):
-                compared = with_baselines(design.methods, sweep, design.points, design.shift)
-            runs.append(assemble(design, sweep.problem, compared))
-        return require_frontier(join(self.settings, runs))
+                outcome = with_baselines(design.methods, sweep, design.points, design.shift)
+            trained.append((Variant.of(design, sweep.problem, outcome.stages), outcome))
+        return assemble(self.settings, sweep.problem, trained)
 
 
 def plan_sweep(settings: Settings, data: Dataset) -> Plan:
-    """`design_sweep` for each combination of the grid's choices, of which there may be none."""
-    grid = parse_study(settings.grid)
-    if not choices_in(grid):
-        design = design_sweep(settings, data)
-        return Plan(design.settings, [design])
-    if "window" in choices_in(grid):
-        require(not isinstance(data.train, Samples), "prepared arrays have their own window")
-
+    """`design_sweep` for each combination of the grid's static parameters, if it names any."""
+    settings = with_names(settings)
+    grid, static = settings.grid, static_in(settings.grid)
     settings = dataclasses.replace(settings, loss=settings.loss or losses_in(grid) or None)
     by_shape: dict[str, Design] = {}
-    for variant in _with_own_constants(variants_of(settings), data):
-        design = design_sweep(variant, data)
-        shape = str(shape_of(design.settings, design.extent))
-        is_new = by_shape.setdefault(shape, design) is design
-        is_same = design.points.equals(by_shape[shape].points)
-        require(is_new or is_same, "two listed points spell one shape differently; spell it alike")
-    designs = list(by_shape.values())
-    for design in designs:
+    for design in _designs(variants_of(settings), data):
+        first = by_shape.setdefault(str(labels_of(design.settings)), design)
+        is_same = design.points.equals(first.points)
+        require(is_same, "two listed points spell one shape differently; spell it alike")
         _try_window(design)
+    designs = list(by_shape.values())
+    wants_windows = settings.window or "window" in static
     has_windows = any(design.recipe.window for design in designs)
-    require(has_windows or "window" not in choices_in(grid), "these features use no window")
-    as_given = {name: getattr(settings, name) for name in CHOICES}
-    return Plan(dataclasses.replace(designs[0].settings, grid=grid, **as_given), designs)
+    require(has_windows or not wants_windows, "these features use no window; leave it out")
+    resolved = designs[0].settings
+    if static:  # what each variant resolves for itself stays as it was given
+        as_given = {name: getattr(settings, name) for name in STATIC_PARAMETERS}
+        protocol = dataclasses.replace(settings.protocol, validation=resolved.protocol.validation)
+        resolved = dataclasses.replace(resolved, grid=grid, protocol=protocol, **as_given)
+    return Plan(resolved, designs)
+
+
+def _designs(variants: list[Settings], data: Dataset) -> list[Design]:
+    """A constant that only some variants have is left out of the others' grids."""
+    designs = [design_sweep(variant, data) for variant in variants]
+    known = [{*x.recipe.columns.values(), *map(".".join, x.recipe.columns)} for x in designs]
+
+    def narrowed(design: Design, constants: set[str]) -> Design:
+        grid = without(design.settings.grid, set().union(*known) - constants)
+        # An emptied grid would mean the default one, where the other variants have a single point.
+        grid = [{}] if design.settings.grid and not grid else grid
+        return dataclasses.replace(design, settings=dataclasses.replace(design.settings, grid=grid))
+
+    return [*map(narrowed, designs, known)]
 
 
 def _try_window(design: Design) -> None:
     """Let a shipped model refuse its window now, and not after other variants have been trained."""
-    window = design.recipe.window
-    if window and isinstance(design.settings.model, str):
-        inputs = jax.ShapeDtypeStruct((2, window, 1), "float32")
+    if design.recipe.window and design.settings.hidden:
+        inputs = jax.ShapeDtypeStruct((2, design.recipe.window, 1), "float32")
         jax.eval_shape(functools.partial(initialise, design.recipe), jax.random.key(0), inputs)
-
-
-def _with_own_constants(variants: list[Settings], data: Dataset) -> list[Settings]:
-    """A constant that just some objectives have is left out of the others' grids."""
-    known = [_constants_of(variant, data) for variant in variants]
-    anyones = set().union(*known)
-    return [
-        dataclasses.replace(variant, grid=_without(variant.grid, anyones - own))
-        for variant, own in zip(variants, known, strict=True)
-    ]
-
-
-def _constants_of(settings: Settings, data: Dataset) -> set[str]:
-    columns = recipe_of(*resolve(settings, data), steps=1).columns
-    return {*columns.values(), *map(".".join, columns)}
-
-
-def _without(grid: Grid, names: set[str]) -> Grid:
-    def rest(named: dict) -> dict:
-        return {name: value for name, value in named.items() if name not in names}
-
-    if isinstance(grid, list):
-        return [*map(rest, grid)]
-    # An emptied grid would mean the default one, where the other variants have a single point.
-    return [{}] if grid and not rest(grid) else rest(grid)

@@ -1,1 +1,1 @@
-"""The questions that a finished `Run`, or predictions from elsewhere, can answer."""
+"""The questions that `Results` can answer: comparisons, rankings, sensitivity and power."""

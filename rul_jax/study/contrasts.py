@@ -10,11 +10,15 @@ import pandas as pd
 from rul_jax.analysis import Interval, pool
 from rul_jax.analysis.gains import verdict_of
 from rul_jax.analysis.uncertainty import LEVEL
-from rul_jax.errors import require, require_known, short
-from rul_jax.run.evidence import METRICS, VIEWS, Choice, Claim, View, claim
-from rul_jax.run.run import Run
-from rul_jax.study.contenders import Entry, Panel
+from rul_jax.errors import require, require_known
+from rul_jax.results.inference import TESTED_METRICS, Choice, GainTest, assess_gain
+from rul_jax.results.record import VIEWS
+from rul_jax.results.splits import Split
+from rul_jax.results.table import Role, spelt, valid, varying
+from rul_jax.study.contenders import Entry, Panel, pairs
 from rul_jax.study.ranking import Ranking, rank
+
+View = tuple[str, str]
 
 POOLED = "pooled"
 SHIFTED = "mse, shifted"
@@ -23,7 +27,7 @@ OWN_BASELINES = {"shift": SHIFTED, "MSE": "mse"}
 _COMPARED = ("rmse", "score")
 _NAMES = ["data", "model", "loss", "run", "row", "point", "split", "predictor", "metric", "value"]
 _GAINS = ["baseline", "gain", "low", "high", "wins", "wins_low", "wins_high", "level"]
-_COLUMNS = [*_NAMES, "against", "against_model", "against_point", *_GAINS, "verdict", "doubt"]
+_COLUMNS = [*_NAMES, "against", "against_model", "against_point", *_GAINS, "verdict", "reason"]
 
 
 class Contender(NamedTuple):
@@ -43,41 +47,41 @@ class Contender(NamedTuple):
 
     @property
     def point(self) -> str:
-        """The chosen row in words."""
-        return self.entry.run.describe(self.row) if self.entry.run else "predictions as given"
+        """The chosen row in words, less what the entry's own name says."""
+        results, rows = self.entry.results, self.entry.rows
+        if len(results.table) == 1 and not self.loss:
+            return "predictions as given"
+        variant = spelt(rows.iloc[0], results.static_parameters) if "variant" in rows else ""
+        return results.describe(self.row).removeprefix(variant).strip()
+
+    def split(self, view: View) -> Split | None:
+        """Its results' predictions in that view, if there are any."""
+        return self.entry.results.splits.get(view)
 
     def choice(self, view: View, pick: str) -> Choice:
-        """On the units that made the choice, its luck has to be allowed for."""
-        evidence = self.entry.evidence
-        if view.split == "test":
-            return Choice(evidence[view], [self.row])
-        return Choice(evidence[view], self.rows, evidence[View()].by_unit(pick)[self.rows])
+        """On the units that made the choice, its selection bias has to be allowed for."""
+        results = self.entry.results
+        if view[0] == "test":
+            return Choice(results.splits[view], [self.row])
+        return Choice(results.splits[view], self.rows, results.validation.by_unit(pick)[self.rows])
 
 
 def contenders_of(entry: Entry, pick: str) -> list[Contender]:
     """One for each method and loss; or where nothing was held out to choose by, for each point."""
-    run = entry.run
-    if run is None:
-        return [Contender(entry, "", [0], 0)]
-    rows = run.sound[run.sound.member >= 0]
-    found = []
-    for (method, loss), own in rows.groupby(["method", "loss"], sort=False):
-        name = _loss_name(run, method, loss)
-        if run.is_validated:
-            best = int(own[f"val_{pick}"].idxmin())
-            found.append(Contender(entry, name, own.index.tolist(), best, loss))
+    results, found = entry.results, []
+    for (method, loss), rows in valid(entry.rows).groupby(["method", "loss"], sort=False):
+        name = loss if method == entry.rows.method.iloc[0] else f"{loss} by {method}".strip()
+        name = SHIFTED if (rows.role == Role.SHIFT).all() else name
+        if results.is_validated:
+            best = int(rows[f"val_{pick}"].idxmin())
+            found.append(Contender(entry, name, rows.index.tolist(), best, loss))
             continue
-        for row in own.index:
-            constants = "".join(f" {k}={short(own[k][row])}" for k in run.varying(own))
-            found.append(Contender(entry, name + constants, [row], row, loss))
+        swept = varying(rows, [*results.constants, "shift"])
+        for row, point in rows.iterrows():
+            found.append(
+                Contender(entry, f"{name} {spelt(point, swept)}".strip(), [row], row, loss)
+            )
     return found
-
-
-def _loss_name(run: Run, method: str, loss: str) -> str:
-    if method == "shift":
-        return SHIFTED
-    is_first_method = method == run.table.method[run.mse_row]
-    return loss if is_first_method else f"{loss} by {method}"
 
 
 def opponent(
@@ -102,28 +106,24 @@ def opponent(
 
 
 def _best_of(contenders: list[Contender], pick: str) -> Contender:
-    run = contenders[0].entry.run
-    if run is None:
-        return contenders[0]
-    best = min(contenders, key=lambda each: run.table[f"val_{pick}"][each.row])
+    table = contenders[0].entry.results.table
+    best = min(contenders, key=lambda each: table[f"val_{pick}"][each.row])
     return best._replace(rows=[row for each in contenders for row in each.rows])
 
 
 def reference_of(panels: list[Panel], against: str | None) -> str:
     """By default the first model with a best point; or if no two share data, each one's shift."""
-    models = [entry.model for panel in panels for entry in panel.entries]
+    entries = [entry for panel in panels for entry in panel.entries]
     if against is not None:
-        entries = (entry for panel in panels for entry in panel.entries)
-        if against not in [
-            each.name for entry in entries for each in contenders_of(entry, "score")
-        ]:
-            require_known("baseline", against, list(dict.fromkeys([*OWN_BASELINES, *models])))
+        contenders = (each.name for entry in entries for each in contenders_of(entry, "score"))
+        if against not in contenders:
+            models = dict.fromkeys([*OWN_BASELINES, *(entry.model for entry in entries)])
+            require_known("baseline", against, models)
         return against
     shared = [panel for panel in panels if len(panel.entries) > 1]
     if shared:
         return min(shared[0].entries, key=lambda entry: not entry.can_choose).model
-    has_shifts = all(entry.run and len(entry.run.shifts) for p in panels for entry in p.entries)
-    return "shift" if has_shifts else "MSE"
+    return "shift" if all(len(valid(entry.rows, Role.SHIFT)) for entry in entries) else "MSE"
 
 
 class _Match(NamedTuple):
@@ -132,83 +132,91 @@ class _Match(NamedTuple):
     theirs: Contender | None
 
     def is_paired(self, view: View) -> bool:
-        sides = [side and side.entry.evidence.get(view) for side in (self.ours, self.theirs)]
-        return all(sides) and len({side.cases.key for side in sides if side}) == 1
+        if not (self.theirs and self.ours.split(view) and self.theirs.split(view)):
+            return False
+        return bool(pairs(self.ours.entry.results, self.theirs.entry.results, view[0]))
 
 
 def contrast(panels: list[Panel], against: str, pick: str) -> pd.DataFrame:
     """A row for each data set, contender, view and metric; and then the pooled rows."""
-    require_known("pick", pick, METRICS)
+    require_known("pick", pick, TESTED_METRICS)
     matches = []
     for panel in panels:
         everyone = [each for entry in panel.entries for each in contenders_of(entry, pick)]
         matches += [_Match(panel.title, x, opponent(x, everyone, against, pick)) for x in everyone]
     require(len(matches) <= 5000, f"{len(matches):,} contenders are too many; the limit is 5,000")
-    rows = [row for view in VIEWS for row in _rows(matches, view, pick, _are_independent(panels))]
+    can_pool = _are_independent(panels)
+    rows = [row for view in VIEWS for row in _rows(matches, view, pick, can_pool)]
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"row": "Int64"})
 
 
 def _are_independent(panels: list[Panel]) -> bool:
-    runs = [next((x.run for x in panel.entries if x.run), None) for panel in panels]
-    hashes = [digest for run in runs if run for digest in run.data.sha256.values()]
-    return len(set(hashes)) == len(hashes)
+    """Whether no two panels have units in common, which pooling would count twice."""
+    each = [
+        {split.cases for entry in panel.entries for split in entry.results.splits.values()}
+        for panel in panels
+    ]
+    across = (itertools.product(*two) for two in itertools.combinations(each, 2))
+    return not any(ours.shares_units(theirs) for ours, theirs in itertools.chain(*across))
 
 
 def _rows(matches: list[_Match], view: View, pick: str, can_pool: bool) -> Iterator[dict]:
     """The intervals of one view and metric hold all at once, by Bonferroni's rule."""
-    paired = [match for match in matches if match.is_paired(view)]
+    paired = {id(match): match for match in matches if match.is_paired(view)}
     by_name: dict[tuple, list[_Match]] = {}
-    for match in paired if can_pool else ():
+    for match in paired.values() if can_pool else ():
         by_name.setdefault((match.ours.name, match.theirs and match.theirs.name), []).append(match)
-    pools = [own for own in by_name.values() if len(own) > 1]
+    pools = [alike for alike in by_name.values() if len(alike) > 1]
     level = 1 - (1 - LEVEL) / max(len(paired) + len(pools), 1)
 
-    claims = {}
+    tests = {}
     for match, metric in itertools.product(matches, _COMPARED):
-        if view not in match.ours.entry.evidence:
+        if not match.ours.split(view):
             continue
-        row = _figure(match, view, metric)
-        if match.theirs and match.is_paired(view):
+        row = _value_row(match, view, metric)
+        if match.theirs and id(match) in paired:
             ours, theirs = (side.choice(view, pick) for side in (match.ours, match.theirs))
-            claims[id(match), metric] = found = claim(ours, theirs, metric, level)
-            row |= _gain(found, match.theirs, view, metric) | {"level": level}
-        yield row
-    for own, metric in itertools.product(pools, _COMPARED):
-        pooled = _pooled(own[0], [claims[id(match), metric] for match in own])
-        yield pooled | view._asdict() | {"metric": metric, "level": level}
+            tests[id(match), metric] = found = assess_gain(ours, theirs, metric, level)
+            row |= _gain(found, match.theirs, view, metric)
+        yield row | _about(view, metric, level if "verdict" in row else np.nan)
+    for alike, metric in itertools.product(pools, _COMPARED):
+        pooled = _pooled(alike[0], [tests[id(match), metric] for match in alike])
+        yield pooled | _about(view, metric, level)
+
+
+def _about(view: View, metric: str, level: float) -> dict:
+    return {"split": view[0], "predictor": view[1], "metric": metric, "level": level}
 
 
 def _value(contender: Contender, view: View, metric: str) -> float:
-    """As in a run's own table, the score is a mean on validation and a sum on test."""
-    evidence = contender.entry.evidence[view]
-    is_sum = metric == "score" and view.split == "test"
-    return evidence.value(metric, contender.row) * (len(evidence.cases.rul) if is_sum else 1)
+    """As in the table of results, the score is a mean on validation and a sum on test."""
+    split = contender.entry.results.splits[view]
+    is_sum = metric == "score" and view[0] == "test"
+    return split.value(metric, contender.row) * (len(split.cases.rul) if is_sum else 1)
 
 
-def _figure(match: _Match, view: View, metric: str) -> dict:
+def _value_row(match: _Match, view: View, metric: str) -> dict:
     ours = match.ours
     return {
         "data": match.data,
         "model": ours.entry.model,
         "loss": ours.loss,
         "run": ours.entry.name,
-        "row": ours.entry.row_numbers[ours.row] if ours.entry.run else None,
+        "row": ours.row,
         "point": ours.point,
-        **view._asdict(),
-        "metric": metric,
         "value": _value(ours, view, metric),
     }
 
 
-def _gain(found: Claim, theirs: Contender, view: View, metric: str) -> dict:
+def _gain(found: GainTest, theirs: Contender, view: View, metric: str) -> dict:
     return {
         "against": theirs.name,
         "against_model": theirs.entry.model,
         "against_point": theirs.point,
         "baseline": _value(theirs, view, metric),
-        **_intervals(found.gain.share, None if found.doubt == "few" else found.gain.wins),
+        **_intervals(found.gain.share, None if found.has_too_few else found.gain.wins),
         "verdict": found.verdict,
-        "doubt": found.reason,
+        "reason": found.reason,
     }
 
 
@@ -217,24 +225,24 @@ def _intervals(share: Interval | None, wins: Interval | None) -> dict[str, float
     return dict(zip(_GAINS[1:-1], values, strict=True))
 
 
-def _pooled(first: _Match, claims: list[Claim]) -> dict:
+def _pooled(first: _Match, tests: list[GainTest]) -> dict:
     """The mean of the data sets' gains, among those that have one; and of their shares won."""
     assert first.theirs
-    shares = [found.gain.share for found in claims if found.gain.share]
-    won = [found.gain.wins for found in claims if found.doubt != "few"]
-    share, wins = (pool(own) if len(own) > 1 else None for own in (shares, won))
+    shares = [found.gain.share for found in tests if found.gain.share]
+    won = [found.gain.wins for found in tests if not found.has_too_few]
+    share, wins = (pool(each) if len(each) > 1 else None for each in (shares, won))
     pooled = f"gains of {len(shares)}" if share else f"units won in {len(won)}"
     return {
         "data": POOLED,
         "model": first.ours.entry.model,
         "loss": first.ours.loss,
-        "point": f"{first.ours.loss}, {pooled} of {len(claims)} data sets",
+        "point": f"{first.ours.loss}, {pooled} of {len(tests)} data sets",
         "against": first.theirs.name,
         "against_model": first.theirs.entry.model,
         "against_point": first.theirs.loss,
         **_intervals(share, wins),
         "verdict": verdict_of(share, wins),
-        "doubt": None if share else "too few data sets have one",
+        "reason": None if share else "too few data sets have one",
     }
 
 
@@ -242,17 +250,13 @@ def ranking_of(panel: Panel, pick: str) -> Ranking | None:
     """Each model's best contender over other scales; of a lone or unvalidated model, all."""
     ranked = []
     for entry in panel.entries:
-        own = contenders_of(entry, pick)
-        has_a_best = own and entry.can_choose and len(panel.entries) > 1
-        ranked += [_best_of(own, pick)] if has_a_best else own
-    for view in (View(), View("test"), View("test", "ensemble")):
-        found = [contender.entry.evidence.get(view) for contender in ranked]
-        evidence = [own for own in found if own]
-        if len(evidence) == len(ranked) > 1 and len({own.cases.key for own in evidence}) == 1:
-            cases, scoring = evidence[0].cases, evidence[0].scoring
-            predictions = [own.predictions[x.row] for own, x in zip(evidence, ranked, strict=True)]
-            capped = cases._replace(rul=scoring.targets(cases.rul))
-            ranking = rank(predictions, [x.name for x in ranked], capped, **scoring.scales)
-            whose = "single models" if view.predictor == "single" else "ensembles"
-            return ranking._replace(basis=f" among {whose} on the {view.split} units")
+        contenders = contenders_of(entry, pick)
+        has_a_best = contenders and entry.can_choose and len(panel.entries) > 1
+        ranked += [_best_of(contenders, pick)] if has_a_best else contenders
+    for view in (VIEWS[0], *VIEWS[2:]) if len(ranked) > 1 else ():
+        if all(_Match(panel.title, each, ranked[0]).is_paired(view) for each in ranked):
+            models = [(each.entry.results.splits[view], each.row) for each in ranked]
+            whose = "single models" if view[1] == "single" else "ensembles"
+            ranking = rank(models, [each.name for each in ranked])
+            return ranking._replace(basis=f" among {whose} on the {view[0]} units")
     return None

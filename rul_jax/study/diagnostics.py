@@ -1,4 +1,4 @@
-"""Where one row of a run goes wrong: by unit, by life stage and along trajectories."""
+"""Where one row of the results goes wrong: by unit, by life stage and along trajectories."""
 
 import itertools
 
@@ -8,38 +8,38 @@ import pandas as pd
 
 from rul_jax import metrics
 from rul_jax._arrays import exact
-from rul_jax.run.run import Run
+from rul_jax.results.results import Results
 
 
-def worst_units(run: Run, row: int, count: int = 10) -> pd.DataFrame:
+def worst_units(results: Results, row: int, count: int = 10) -> pd.DataFrame:
     """The validation units with the largest share of the score, indexed by their position."""
-    figures = run.unit_figures
-    score = figures.score[row].mean(0)
-    weight = 1 if run.truth.weights is None else run.truth.weights.mean(1).clip(min=1e-30)
+    by_unit, cases = results.validation.metrics, results.validation.cases
+    score = by_unit.score[row].mean(0)
+    weight = np.bincount(cases.unit, cases.weights).clip(min=1e-30) * len(score) / len(cases.unit)
     table = {
-        "unit": run.units.validation,
-        "share of score": score / score.sum(),
-        "rmse": np.sqrt(figures.mse[row].mean(0) / weight),
-        "bias": figures.bias[row].mean(0) / weight,
-        "life": run.units.life,
+        "unit": results.units.validation,
+        "share of score": score / (score.sum() or 1),
+        "rmse": np.sqrt(by_unit.mse[row].mean(0) / weight),
+        "bias": by_unit.bias[row].mean(0) / weight,
+        "life": results.units.life,
     }
     return pd.DataFrame(table).nlargest(count, "share of score")
 
 
-def life_stages(run: Run, row: int) -> pd.DataFrame:
+def life_stages(results: Results, row: int) -> pd.DataFrame:
     """Validation error by true RUL, in fifths of the cap."""
-    run.require_validation()
-    predictions = run.truth.evenly(run.members.validation[row]).astype(float)
-    targets = np.broadcast_to(run.truth.evenly(run.val_targets), predictions.shape).ravel()
+    truth, scoring = results.truth, results.validation.scoring
+    predictions = truth.evenly(results.members.validation[row]).astype(float)
+    targets = np.tile(truth.evenly(scoring.targets(truth.validation)), results.seeds)
     with exact():
-        terms = np.asarray(_nasa_terms(predictions.ravel(), targets, **run.scales))
+        terms = np.asarray(_nasa_terms(predictions.ravel(), targets, **scoring.scales))
     d = predictions.ravel() - targets
 
-    edges = np.linspace(0, 1, 6) * np.float32(run.span)
+    edges = np.linspace(0, 1, 6) * targets.dtype.type(scoring.span)
     names = [f"{low:.4g} to {high:.4g}" for low, high in itertools.pairwise(edges)]
-    names.append("at the cap" if np.isfinite(run.cap) else "the highest")
+    names.append("at the cap" if np.isfinite(scoring.cap) else "the highest")
     stage = pd.Categorical.from_codes(np.digitize(targets, edges[1:]), names)
-    late = np.where(targets < np.float32(run.cap), d > 0, np.nan)
+    late = np.where(targets < float(scoring.cap), d > 0, np.nan)
     columns = {"rmse": d**2, "bias": d, "late": late, "mean score": terms}
     means = pd.DataFrame(columns).groupby(stage, observed=True).mean()
     return means.assign(rmse=np.sqrt(means.rmse)).reset_index(names="true RUL")
@@ -48,17 +48,21 @@ def life_stages(run: Run, row: int) -> pd.DataFrame:
 _nasa_terms = jax.jit(metrics.nasa_terms)
 
 
-def trajectory_metrics(run: Run, rows: dict[str, int]) -> pd.DataFrame:
-    """Saxena's metrics, averaged over seeds and the validation units that failed.
+def trajectory_metrics(results: Results, rows: dict[str, int]) -> pd.DataFrame:
+    """The metrics of Saxena et al. (2010), averaged over seeds and the units that failed.
 
     The horizon's band is a tenth of the cap, alpha is 0.2, and lambda is half-way through the cuts.
+    The frame is empty where no unit has a trajectory.
     """
-    run.require_validation()
-    failed = run.units.lives.failed & (run.units.life > 0)
-    rul, targets = run.truth.validation[failed], run.val_targets[failed]
+    split, cases = results.validation, results.validation.cases.trajectories()
+    rul = split.cases.rul[cases]
+    has_path = results.units.lives.failed & (rul[:, 0] > rul[:, -1])
+    if not has_path.any():
+        return pd.DataFrame()
+    cases, rul = cases[has_path], rul[has_path]
     # These metrics read time off the true RUL, so keep it uncapped and move the errors over.
-    moved = run.members.validation[list(rows.values())][:, :, failed] + (rul - targets)
-    found = jax.device_get(_along_trajectories(moved, rul, run.span / 10))
+    moved = np.array([split.errors(row)[:, 0, cases] + rul for row in rows.values()])
+    found = jax.device_get(_along_trajectories(moved, rul, results.scoring.span / 10))
     names = (
         "prognostic horizon (stays in band)",
         "alpha-lambda",

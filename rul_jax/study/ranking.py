@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rul_jax import analysis
-from rul_jax.run.evidence import FEW_FAILURES, Cases
+from rul_jax.analysis.sensitivity import scores_by_side, win_probabilities
+from rul_jax.analysis.uncertainty import bundled
+from rul_jax.results.splits import FEW_FAILURES, Split
 
 LIKELY = 0.9
 """The probability from which a model is said to be clearly the best."""
@@ -100,32 +101,24 @@ def _chance(probability: float) -> str:
     return "over 99%" if probability > 0.99 else f"{probability:.0%}"
 
 
-def rank(
-    predictions: Sequence[Float[np.ndarray, "seeds units cuts"]],
-    names: Sequence[str],
-    cases: Cases,
-    *,
-    early_scale: float,
-    late_scale: float,
-) -> Ranking:
-    """Rank models over scales from a third of the given ones to three times them.
+def rank(models: Sequence[tuple[Split, int]], names: Sequence[str]) -> Ranking:
+    """Rank rows of splits that pair, over scales from a third of theirs to three times them."""
+    first = models[0][0]
+    early, late = (scale * _FACTORS for scale in first.scoring.scales.values())
+    groups = bundled(first.cases.groups)
 
-    The labels of ``cases`` are used as they are, so cap them first.
-    """
-    early, late = early_scale * _FACTORS, late_scale * _FACTORS
+    def by_group(model: int) -> np.ndarray:
+        split, row = models[model]
+        group = groups[split.cases.match(first.cases)][split.cases.unit]
+        return scores_by_side(split.errors(row), split.cases.weights, group, (early, late))
 
-    def by_unit(model: int) -> np.ndarray:
-        errors = predictions[model] - cases.rul
-        return analysis.scores_by_side(errors, cases.weights, early, late)
-
-    totals = np.array([by_unit(model).mean((2, 3)) for model in range(len(names))])
+    few = [*map(by_group, range(len(names)))] if len(names) <= _MOST_RESAMPLED else []
+    totals = np.array([x.mean((2, 3)) for x in few or map(by_group, range(len(names)))])
     surfaces = totals[:, 0, :, None] + totals[:, 1, None, :]
     winners = surfaces.argmin(0)
     behind = (surfaces / surfaces.min(0).clip(min=1e-30)).min((1, 2))
-    nearest = np.argsort(behind, kind="stable")[:_MOST_RESAMPLED]
-    kept = np.union1d(nearest, winners)
+    kept = np.union1d(np.argsort(behind, kind="stable")[:_MOST_RESAMPLED], winners)
 
-    by_group = [analysis.totals_by_group(by_unit(model), cases.groups) for model in kept]
-    probabilities = analysis.win_probabilities(by_group)
-    kept_names = [names[model] for model in kept]
-    return Ranking(early, late, np.array(names)[winners], kept_names, probabilities, cases.failures)
+    probabilities = win_probabilities(few or [*map(by_group, kept)])
+    kept_names, failures = [names[model] for model in kept], first.cases.failures
+    return Ranking(early, late, np.array(names)[winners], kept_names, probabilities, failures)

@@ -1,4 +1,4 @@
-"""How a run's results move with the scoring constants, and over its grid."""
+"""How results move with the scoring constants, and over their grid."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from rul_jax import analysis
-from rul_jax.run.run import Run
+from rul_jax.analysis.sensitivity import scores_by_side
+from rul_jax.results.results import Results
+from rul_jax.results.table import varying
 from rul_jax.study.ranking import Ranking, rank
 
 
@@ -31,43 +33,42 @@ class Sensitivity(NamedTuple):
         return (self.picks or self.ranking).sentence
 
 
-def study_scoring(run: Run, *, every_candidate: bool = True) -> Sensitivity:
+def study_scoring(results: Results, *, every_candidate: bool = True) -> Sensitivity:
     """Everything that needs no training. It is quicker with the `picks` as the only ranking."""
-    cases = run.evidence.cases._replace(rul=run.val_targets)
+    split = results.validation
 
     def ranked(rows: Mapping[int, str]) -> Ranking:
-        predictions = [run.members.validation[row] for row in rows]
-        return rank(predictions, list(rows.values()), cases, **run.scales)
+        return rank([(split, row) for row in rows], list(rows.values()))
 
-    picks = ranked(_names_of_picks(run))
-    ranking = picks
+    ranking = picks = ranked(_names_of_picks(results))
     if every_candidate:
-        ranking = ranked({row: run.describe(row) for row in run.candidates.index})
-    errors = run.members.validation[run.row("score")] - cases.rul
+        ranking = ranked({row: results.describe(row) for row in results.candidates.index})
+    errors, cases = split.errors(results.row("score")), split.cases
     scales = picks.early_scales, picks.late_scales
-    early, late = analysis.scores_by_side(errors, cases.weights, *scales).mean((2, 3))
-    return Sensitivity(ranking, early[:, None] + late, _elasticities(run), _sobol(run), None, picks)
+    early, late = scores_by_side(errors, cases.weights, cases.unit, scales).mean((2, 3))
+    surface = early[:, None] + late
+    return Sensitivity(ranking, surface, _elasticities(results), _sobol(results), None, picks)
 
 
-def _names_of_picks(run: Run) -> dict[int, str]:
-    names = {run.mse_row: "the MSE model"}
-    for name in dict.fromkeys([run.lead, *run.picks]):
-        names.setdefault(run.picks[name], f"the {name} pick")
-    shift = run.baselines.get("shift")
-    if shift is not None and run.table["shift"][shift] != 0:
+def _names_of_picks(results: Results) -> dict[int, str]:
+    mse, shift = (results.baselines.get(name) for name in ("MSE", "shift"))
+    names = {} if mse is None else {mse: "the MSE model"}
+    for name in dict.fromkeys([results.scoring.primary, *results.picks]):
+        names.setdefault(results.picks[name], f"the {name} pick")
+    if shift is not None and results.table["shift"][shift] != 0:
         names.setdefault(shift, "the shifted MSE model")
     return names
 
 
-def _elasticities(run: Run) -> pd.DataFrame:
-    targets = run.truth.evenly(run.val_targets)
+def _elasticities(results: Results) -> pd.DataFrame:
+    truth, scoring = results.truth, results.scoring
+    targets = truth.evenly(scoring.targets(truth.validation))
 
     def of(row: int) -> dict[str, float]:
-        predictions = run.truth.evenly(run.members.validation[row])
-        both = np.broadcast_arrays(predictions, targets)
-        return {k: float(v) for k, v in analysis.elasticities(*both, **run.scales).items()}
+        both = np.broadcast_arrays(truth.evenly(results.members.validation[row]), targets)
+        return {k: float(v) for k, v in analysis.elasticities(*both, **scoring.scales).items()}
 
-    named = run.picks | run.baselines
+    named = results.picks | results.baselines
     return pd.DataFrame({"model": name, **of(row)} for name, row in named.items())
 
 
@@ -76,17 +77,20 @@ def is_full_grid(rows: pd.DataFrame, axes: list[str]) -> bool:
     return len(rows.drop_duplicates(axes)) == math.prod(rows[axes].nunique())
 
 
-def _sobol(run: Run) -> pd.DataFrame:
-    """Shares of variance, for each method and loss that has a full and sound grid."""
-    records, by_seed = [], run.unit_figures.pooled(2)
-    for (method, loss), rows in run.results.groupby(["method", "loss"], sort=False):
-        axes = run.varying(rows) + (["variant"] if len(run.variants) > 1 else [])
-        if not axes or (rows.status != "ok").any() or not is_full_grid(rows, axes):
+def _sobol(results: Results) -> pd.DataFrame:
+    """Shares of variance, for each method and loss whose grid is full and has no flagged point."""
+    table, records = results.table, []
+    by_seed = results.validation.metrics.pooled(2)
+    shape = ["variant"] if "variant" in table else results.static_parameters
+    for name, rows in table[table.candidate].groupby(["method", "loss"], sort=False):
+        axes = varying(rows, [*results.constants, "shift", *shape])
+        is_factorial = axes and is_full_grid(rows, axes) and not rows.duplicated(axes).any()
+        if not is_factorial or (rows.status != "ok").any():
             continue
-        order = rows.sort_values(axes).index
+        order, grid = rows.sort_values(axes).index, " ".join(name).strip() or "your grid"
         for metric in ("rmse", "score"):
             values = by_seed[metric][order].reshape(*rows[axes].nunique(), -1)
-            records.append({"grid": f"{method} {loss}", "metric": metric, **_shares(values, axes)})
+            records.append({"grid": grid, "metric": metric, **_shares(values, axes)})
     return pd.DataFrame(records)
 
 

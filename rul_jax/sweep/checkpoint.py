@@ -19,22 +19,9 @@ import numpy as np
 import safetensors.numpy
 
 from rul_jax.errors import InputError, require
+from rul_jax.files import write_atomically
 
 _HASH_BYTES = 32
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Leave either the whole file or none of it."""
-    with drafted(path) as draft:
-        draft.write_bytes(content)
-
-
-@contextlib.contextmanager
-def drafted(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of ``path`` only once it is complete."""
-    draft = path.with_name(f".{path.name}.draft")
-    yield draft
-    draft.replace(path)
 
 
 def pack(leaves: Sequence[np.ndarray]) -> bytes:
@@ -114,7 +101,7 @@ class Checkpoint:
 
 
 @contextlib.contextmanager
-def claim(out: Path) -> Iterator[Checkpoint]:
+def lock_folder(out: Path) -> Iterator[Checkpoint]:
     """Become the one writer of a run folder. Scratch files stay only if there is work to resume."""
     checkpoint = Checkpoint(out / f"partial-{jax.process_index()}")
     checkpoint.folder.mkdir(parents=True, exist_ok=True)

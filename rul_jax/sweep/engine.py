@@ -12,7 +12,6 @@ from jaxtyping import PRNGKeyArray, PyTree
 from rul_jax.scoring import Scoring
 from rul_jax.sweep import hosts, machine
 from rul_jax.sweep.checkpoint import Checkpoint
-from rul_jax.sweep.earlier import Earlier, missing_blocks
 from rul_jax.sweep.plan import (
     Footprint,
     Shape,
@@ -24,8 +23,9 @@ from rul_jax.sweep.plan import (
 )
 from rul_jax.sweep.problem import Problem
 from rul_jax.sweep.program import Fold
+from rul_jax.sweep.warm_start import WarmStart, missing_blocks
 from rul_jax.sweep.work import Chunk, Layout, Task, Work
-from rul_jax.training import Constants, Recipe, Weights, answer
+from rul_jax.training import Constants, Recipe, Weights, predict
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Sweep:
     """The most members in one call. By default it follows from the device, model and memory."""
     checkpoint: Checkpoint | None = None
     on_chunk: Callable[[Chunk], object] | None = None
-    earlier: Mapping[str, Earlier] = field(default_factory=dict)
+    warm_start: Mapping[str, WarmStart] = field(default_factory=dict)
     """By the name of their task, members that are taken over and not trained again."""
     variant: int = 0
     """Which of the sweeps that share the checkpoint this is."""
@@ -55,9 +55,9 @@ class Sweep:
     def require_room(self, points: int) -> None:
         """Refuse, before any training, so many points as would not fit in memory."""
         members = points * self.problem.folds.count * self.seeds
-        answers = self.problem.queries(0).nbytes
+        predictions = self.problem.queries(0).nbytes
         working = 3 * self.sizes.data + 3 * self.sizes.activations * (self.chunk or 1)
-        require_fit(members, self.sizes.weights + 3 * answers, working)
+        require_fit(members, self.sizes.weights + 3 * predictions, working)
 
     def map(self, task: Task) -> tuple[PyTree, float]:
         """Every member's results, as ``[point, fold, seed]``; and the seconds less compilation.
@@ -78,32 +78,32 @@ class Sweep:
         plan = self._plan(task, whole)
         blocks = cut_blocks(task.groups, whole, plan)
         layout = Layout(blocks, blocks[0], self.seeds)
-        earlier = self.earlier.get(task.name)
-        if earlier is None or task.points is None:
+        warm_start = self.warm_start.get(task.name)
+        if warm_start is None or task.points is None:
             return self._work(task, layout)
 
-        places = earlier.find(task.points)
-        missing = missing_blocks(task.groups, whole, plan, places >= 0, earlier.seeds)
+        places = warm_start.find(task.points)
+        missing = missing_blocks(task.groups, whole, plan, places >= 0, warm_start.seeds)
         work = self._work(task, layout._replace(blocks=missing))
-        earlier.fill(work.results, places)
-        if hasattr(work.results, "answers"):
-            self._ask_again(task, work.results, np.flatnonzero(places >= 0), earlier.seeds)
+        warm_start.fill(work.results, places)
+        if hasattr(work.results, "predictions"):
+            self._predict_again(task, work.results, np.flatnonzero(places >= 0), warm_start.seeds)
         return work
 
     def _work(self, task: Task, layout: Layout) -> Work:
         return Work(task, layout, self.problem, self.seed, self.checkpoint, self.on_chunk)
 
-    def _ask_again(self, task: Task, members: PyTree, points: np.ndarray, seeds: int) -> None:
-        """Fill in the answers of members that were taken over, since a run keeps them clipped."""
+    def _predict_again(self, task: Task, members: PyTree, points: np.ndarray, seeds: int) -> None:
+        """Predict with the members that were taken over, since a run keeps only clipped values."""
 
-        def ask(constants: Constants, key: PRNGKeyArray, fold: Fold, weights: Weights) -> list:
-            return answer(self.recipe, weights, constants, fold.rows, fold.queries)
+        def member(constants: Constants, key: PRNGKeyArray, fold: Fold, weights: Weights) -> list:
+            return predict(self.recipe, weights, constants, fold.rows, fold.queries)
 
         constants = jax.tree.map(lambda x: np.broadcast_to(x, task.size)[points], task.constants)
         weights = jax.tree.map(lambda x: x[points, :, :seeds], members.fitted.weights)
-        asking = Task(f"{task.name}-again", ask, constants, None, weights, np.arange(len(points)))
-        answers, _ = replace(self, seeds=seeds, checkpoint=None, on_chunk=None).map(asking)
-        for everyones, these in zip(members.answers, answers, strict=True):
+        again = Task(f"{task.name}-again", member, constants, None, weights, np.arange(len(points)))
+        predictions, _ = replace(self, seeds=seeds, checkpoint=None, on_chunk=None).map(again)
+        for everyones, these in zip(members.predictions, predictions, strict=True):
             everyones[points, :, :seeds] = these
 
     def _plan(self, task: Task, whole: Shape) -> Shape:

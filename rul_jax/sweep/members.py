@@ -9,27 +9,27 @@ from rul_jax.sweep.engine import Sweep
 from rul_jax.sweep.problem import Problem
 from rul_jax.sweep.program import Fold, Member
 from rul_jax.sweep.work import Task
-from rul_jax.training import Constants, Fitted, Recipe, answer, fit
+from rul_jax.training import Constants, Fitted, Recipe, fit, predict
 
 
 class Members(NamedTuple):
     """Trained members. From a sweep, every array starts ``[point, fold, seed]``."""
 
     fitted: Fitted
-    answers: list[Any]
+    predictions: list[Any]
     """`training.forward` at each of `Problem.queries`."""
 
     @classmethod
-    def asked(cls, recipe: Recipe, constants: Constants, fitted: Fitted, fold: Fold) -> "Members":
-        """One member, with its answers to its fold's queries."""
-        return cls(fitted, answer(recipe, fitted.weights, constants, fold.rows, fold.queries))
+    def of(cls, recipe: Recipe, constants: Constants, fitted: Fitted, fold: Fold) -> "Members":
+        """One member, with its predictions at its fold's queries."""
+        return cls(fitted, predict(recipe, fitted.weights, constants, fold.rows, fold.queries))
 
 
 def from_scratch(recipe: Recipe) -> Member:
     """The function of a member that starts from fresh weights."""
 
     def member(constants: Constants, key: PRNGKeyArray, fold: Fold, start: None) -> Members:
-        return Members.asked(recipe, constants, fit(recipe, constants, key, fold.rows), fold)
+        return Members.of(recipe, constants, fit(recipe, constants, key, fold.rows), fold)
 
     return member
 

@@ -11,7 +11,7 @@ from jaxtyping import Int
 from rul_jax.errors import require
 from rul_jax.sweep import machine
 from rul_jax.training import Recipe, Rows, initialise
-from rul_jax.training.network import features_of
+from rul_jax.training.network import embed
 
 MAX_MEMBERS = 1_000_000
 
@@ -67,7 +67,7 @@ def footprint(recipe: Recipe, data: Rows) -> Footprint:
         weights = initialise(recipe, key, inputs)
 
         def features(params: Any) -> jax.Array:
-            return features_of(recipe, weights._replace(params=params), inputs, key)[0]
+            return embed(recipe, weights._replace(params=params), inputs, key)[0]
 
         _, backward = jax.vjp(features, weights.params)
         return weights, backward, inputs

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,13 @@ def named_in(grid: Grid) -> list[str]:
     """The constants that a parsed grid sets, apart from the shift method's ``shift``."""
     names = (name for point in grid for name in point) if isinstance(grid, list) else grid
     return [name for name in dict.fromkeys(names) if name not in ("loss", "shift")]
+
+
+def without(grid: Grid, names: Collection[str]) -> Any:
+    """A parsed grid, less some of its constants."""
+    if isinstance(grid, list):
+        return [without(point, names) for point in grid]
+    return {name: values for name, values in grid.items() if name not in names}
 
 
 def losses_in(grid: Grid) -> tuple[str, ...]:
@@ -115,10 +122,12 @@ def grid_points(recipe: Recipe, grid: Any = None, scoring: Scoring | None = None
         if isinstance(grid, list):
             chosen = _listed(recipe, grid, name)
         else:
-            axes = _by_slot(recipe, grid) or _default_axes(loss, recipe.own(loss), scoring)
+            axes = _by_slot(recipe, grid) or _default_axes(
+                loss, recipe.loss_constants(loss), scoring
+            )
             chosen = _crossed({slot: axes[slot] for slot in defaults if slot in axes}, len(rows))
         points = [{slot: point.get(slot, defaults[slot]) for slot in defaults} for point in chosen]
-        limits = recipe.own(loss) | recipe.shared
+        limits = recipe.loss_constants(loss) | recipe.shared
         rows += [{"loss": name, **_checked(recipe, point, limits)} for point in points]
 
     table = pd.DataFrame(rows, columns=["loss", *recipe.columns.values()])
@@ -129,7 +138,7 @@ def grid_points(recipe: Recipe, grid: Any = None, scoring: Scoring | None = None
     return table.drop_duplicates(ignore_index=True)
 
 
-def _stretched(value: float, constant: Constant, scoring: Scoring) -> float:
+def _rescaled(value: float, constant: Constant, scoring: Scoring) -> float:
     """A default for C-MAPSS, in proportion to the data's own scales."""
     follows = constant.limits.follows
     if follows is None:
@@ -139,10 +148,10 @@ def _stretched(value: float, constant: Constant, scoring: Scoring) -> float:
 
 def _defaults(recipe: Recipe, loss: Callable, scoring: Scoring) -> dict[Slot, float | None]:
     defaults = {}
-    for slot, constant in recipe.own(loss).items():
+    for slot, constant in recipe.loss_constants(loss).items():
         defaults[slot] = constant.default
         if constant.default is not None and hasattr(loss, "default_grid"):
-            defaults[slot] = _stretched(constant.default, constant, scoring)
+            defaults[slot] = _rescaled(constant.default, constant, scoring)
     defaults |= {slot: constant.default for slot, constant in recipe.shared.items()}
     return defaults | {Slot("cap", "cap"): scoring.cap}
 
@@ -152,7 +161,7 @@ def _default_axes(loss: Callable, own: dict[Slot, Constant], scoring: Scoring) -
     for name, values in getattr(loss, "default_grid", {}).items():
         slot = Slot("loss", name)
         require_known("constant", name, [known.name for known in own])
-        axes[slot] = [_stretched(value, own[slot], scoring) for value in values]
+        axes[slot] = [_rescaled(value, own[slot], scoring) for value in values]
     return axes
 
 
@@ -176,7 +185,7 @@ def _listed(recipe: Recipe, points: list[dict[str, Any]], loss: str) -> list[dic
         by_slot = _by_slot(recipe, values)
         if named is not None:
             require_known("loss", named, recipe.losses)
-            takes = recipe.own(recipe.losses[named]) | recipe.shared
+            takes = recipe.loss_constants(recipe.losses[named]) | recipe.shared
             for slot in by_slot:
                 require(slot in takes, f"the loss {named} has no constant {slot.name}")
         if named in (None, loss) or loss == "mse":

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from rul_jax.data import Dataset, Fleet, Folds, Samples, Scaler, split_units
-from rul_jax.data.weights import draw_evenly, row_weights
+from rul_jax.analysis.uncertainty import systematic_sample
 from rul_jax.errors import require, require_known
 from rul_jax.features import FEATURES, FeatureSet
+from rul_jax.fleet import Dataset, Fleet, Folds, Samples, Scaler, split_units
+from rul_jax.fleet.censoring import row_weights
 from rul_jax.scoring import Predictions, Truth
 from rul_jax.survival import Lives
 from rul_jax.sweep import machine
@@ -69,7 +70,7 @@ class Problem:
 
     @cached_property
     def lives(self) -> Lives:
-        """Those of the validation units."""
+        """The lives of the validation units."""
         lives = self.data.train.lives.take(self.folds.validated)
         return lives._replace(weight=lives.weight * self.folds.stands_for)
 
@@ -106,24 +107,24 @@ class Problem:
             pool = self._weighted(units)
         features = self.features.apply_in_training(self.scalers[fold], self.records, train, units)
         rows = make_rows(self.records, features, pool)
-        return rows._replace(decay=np.float32(self.features.decay(self.scalers[fold])))
+        return rows._replace(has_trees=np.bool_(self.features.has_trees(self.scalers[fold])))
 
     def _weighted(self, units: np.ndarray) -> np.ndarray:
         """The units' rows, each as often as its weight says."""
         train = self.data.train
         own = replace(train, readings=train.readings[:, :0]).take(units)
         weights = row_weights(own, self.horizon or np.inf) * own.has_past(self.skip)
-        places = draw_evenly(weights, max(train.size, _SMALLEST_POOL))
+        places = systematic_sample(weights, max(train.size, _SMALLEST_POOL))
         return np.flatnonzero(train.per_row(units))[places]
 
     def queries(self, fold: int) -> Int[np.ndarray, " queries"]:
-        """The rows that a fold's members answer: the `watched` ones, and then the test cases."""
+        """The rows that a fold's members predict: the `watched` ones, and then the test cases."""
         test = self.data.test
         tested = np.zeros(0, int) if test is None else self.data.train.size + test.scored
         return np.concatenate([self.watched(fold), tested]).astype(np.int32)
 
     def watched(self, fold: int) -> Int[np.ndarray, " watched"]:
-        """The rows that show whether a member is sound.
+        """The rows that show whether a member is valid.
 
         They are the fold's validation cuts, padded to one length for all folds; or where nothing
         is held out, some training rows.
@@ -133,16 +134,16 @@ class Problem:
             return np.linspace(0, self.data.train.size - 1, _WATCHED_ROWS).astype(int)
         return np.resize(cuts[held_out == fold], np.bincount(held_out).max() * cuts.shape[1])
 
-    def split(self, answers: np.ndarray) -> Predictions:
-        """Sort answers to `queries`, ``[point, fold, seed, query, ...]``, into their units."""
-        points, _, seeds, _, *rest = answers.shape
+    def split(self, predictions: np.ndarray) -> Predictions:
+        """Sort predictions at `queries`, ``[point, fold, seed, query, ...]``, into their units."""
+        points, _, seeds, _, *rest = predictions.shape
         held_out, cuts = self.folds.held_out, self.folds.cuts
-        validation = np.empty((points, seeds, *cuts.shape, *rest), answers.dtype)
+        validation = np.empty((points, seeds, *cuts.shape, *rest), predictions.dtype)
         for fold in np.unique(held_out):
             own = held_out == fold
-            asked = answers[:, fold, :, : cuts[own].size]
-            validation[:, :, own] = asked.reshape(points, seeds, *cuts[own].shape, *rest)
-        return Predictions(validation, answers[:, :, :, len(self.watched(0)) :].copy())
+            at_cuts = predictions[:, fold, :, : cuts[own].size]
+            validation[:, :, own] = at_cuts.reshape(points, seeds, *cuts[own].shape, *rest)
+        return Predictions(validation, predictions[:, :, :, len(self.watched(0)) :].copy())
 
 
 def make_rows(records: Fleet | Samples, features: Any, pool: np.ndarray) -> Rows:

@@ -12,7 +12,7 @@ from rul_jax.training import Constants, Rows
 
 
 class Fold(NamedTuple):
-    """What the members of one fold train on, and the rows that they must answer."""
+    """What the members of one fold train on, and the rows that they must predict."""
 
     rows: Rows
     queries: Int[Array, " queries"]

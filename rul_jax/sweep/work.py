@@ -121,7 +121,7 @@ class Work:
         shapes, self.tree = jax.tree.flatten(self.lowered[self.devices[0]].out_info)
         leading = task.size, problem.folds.count, layout.seeds
         self.leaves = [np.zeros((*leading, *leaf.shape[4:]), leaf.dtype) for leaf in shapes]
-        # The program's text covers a user's own model, loss and optimiser.
+        # The program's text covers a custom model, loss and optimiser.
         self.code_hash = checkpoint and fingerprint(self.lowered[self.devices[0]].as_text())
         compilers = ThreadPoolExecutor(len(self.lowered))
         needed = self.lowered if self.mine else {}

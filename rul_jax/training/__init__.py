@@ -4,7 +4,7 @@ from rul_jax.training import gaba
 from rul_jax.training.fit import Fitted, Trace, fit
 from rul_jax.training.heads import DistributionHead, PointHead
 from rul_jax.training.last_layer import Sample, sample_rows, solve_last_layer
-from rul_jax.training.network import Weights, answer, forward, initialise
+from rul_jax.training.network import Weights, forward, initialise, predict
 from rul_jax.training.objectives import OBJECTIVES, Objective
 from rul_jax.training.optimizer import adamw
 from rul_jax.training.recipe import Constants, Recipe
@@ -23,11 +23,11 @@ __all__ = [
     "Trace",
     "Weights",
     "adamw",
-    "answer",
     "fit",
     "forward",
     "gaba",
     "initialise",
+    "predict",
     "sample_rows",
     "solve_last_layer",
 ]

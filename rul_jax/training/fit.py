@@ -10,21 +10,21 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from rul_jax.constants import call
 from rul_jax.training import gaba
-from rul_jax.training.network import Weights, features_of, initialise, outputs_of, task_losses
+from rul_jax.training.network import Weights, embed, initialise, outputs_of, task_losses
 from rul_jax.training.recipe import Constants, Recipe
 from rul_jax.training.rows import Rows
 
-_STRETCHES = 30
-_SHORTEST_STRETCH = 10
+_INTERVALS = 30
+_SHORTEST_INTERVAL = 10
 
 
 class Trace(NamedTuple):
-    """Training history per task, in stretches of `stretch_of` steps."""
+    """Training history per task, with an entry for every `log_interval` steps."""
 
-    loss: Float[Array, "stretches tasks"]
-    weight: Float[Array, "stretches tasks"]
-    norm: Float[Array, "stretches tasks"]
-    """Gradient norm on the backbone, at the first step of the stretch."""
+    loss: Float[Array, "intervals tasks"]
+    weight: Float[Array, "intervals tasks"]
+    norm: Float[Array, "intervals tasks"]
+    """Gradient norm on the backbone, at the first step of the interval."""
 
 
 class Fitted(NamedTuple):
@@ -32,7 +32,7 @@ class Fitted(NamedTuple):
 
     weights: Weights
     trace: Trace
-    frozen: Bool[Array, ""]
+    stalled: Bool[Array, ""]
     """Learning stopped without a NaN: no gradient, no movement, or an overflown optimiser."""
     balance: gaba.GabaState
     """Where an adaptive objective's task weights stand."""
@@ -44,9 +44,9 @@ class _Progress(NamedTuple):
     balance: gaba.GabaState
 
 
-def stretch_of(steps: int) -> int:
+def log_interval(steps: int) -> int:
     """How many steps one entry of a `Trace` covers."""
-    return min(max(-(-steps // _STRETCHES), _SHORTEST_STRETCH), steps)
+    return min(max(-(-steps // _INTERVALS), _SHORTEST_INTERVAL), steps)
 
 
 def fit(
@@ -62,7 +62,7 @@ def fit(
     """
     known = recipe.constants(constants)
     data = jax.tree.map(jnp.asarray, data)
-    optimizer = _optimizer(recipe, known, data.decay)
+    optimizer = _optimizer(recipe, known, data.has_trees)
     init_key, batch_key, dropout_key = jax.random.split(key, 3)
 
     def step(now: _Progress, index: Array) -> tuple[_Progress, Trace]:
@@ -72,7 +72,7 @@ def fit(
         def losses_at(params: PyTree) -> tuple[Array, PyTree]:
             weights = now.weights._replace(params=params)
             key = jax.random.fold_in(dropout_key, index)
-            features, state = features_of(recipe, weights, inputs, key)
+            features, state = embed(recipe, weights, inputs, key)
             outputs = outputs_of(weights, features)
             return task_losses(recipe, known, outputs, data.labels(rows)), state
 
@@ -92,20 +92,23 @@ def fit(
         weights, balance = start.weights, start.balance
     first = _Progress(weights, optimizer.init(weights.params), balance)
     last, history = jax.lax.scan(step, first, jnp.arange(recipe.steps))
-    trace = _condensed(history, stretch_of(recipe.steps))
-    return Fitted(last.weights, trace, _is_frozen(first, last, trace), last.balance)
+    trace = _condensed(history, log_interval(recipe.steps))
+    return Fitted(last.weights, trace, _is_stalled(first, last, trace), last.balance)
 
 
-def _optimizer(recipe: Recipe, constants: Constants, decay: Array) -> optax.GradientTransformation:
+def _optimizer(
+    recipe: Recipe, constants: Constants, has_trees: Array
+) -> optax.GradientTransformation:
     steps = recipe.schedule_steps or recipe.steps
-    own = {**constants.optimizer, "steps": steps}
-    if "weight_decay" in own:
-        own["weight_decay"] = own["weight_decay"] * decay
-    parts = [call(recipe.optimizer, constants=own)]
+    values = {**constants.optimizer, "steps": steps}
+    if recipe.tree_weight_decay is not None:
+        decays = values["tree_weight_decay"], values["weight_decay"]
+        values["weight_decay"] = jnp.where(has_trees, *decays)
+    parts = [call(recipe.optimizer, constants=values)]
     if recipe.clip_gradients is not None:
         parts.insert(0, optax.clip_by_global_norm(recipe.clip_gradients))
-    if recipe.pace is not None:
-        parts.append(optax.scale_by_schedule(recipe.pace))
+    if recipe.lr_multiplier is not None:
+        parts.append(optax.scale_by_schedule(recipe.lr_multiplier))
     return optax.chain(*parts)
 
 
@@ -119,7 +122,7 @@ class _Gradient(NamedTuple):
 def _fixed_gradient(
     recipe: Recipe, constants: Constants, backward: Callable, balance: gaba.GabaState, index: Array
 ) -> _Gradient:
-    """One backward pass. The tasks' own norms take more, so they are measured once a stretch."""
+    """One backward pass. The tasks' own norms take more, so they are measured once an interval."""
     task_weights = recipe.objective.fixed_weights(constants.objective)
     grads = backward(task_weights)
 
@@ -127,7 +130,7 @@ def _fixed_gradient(
         tasks = recipe.objective.tasks
         return _norms([grads] if tasks == 1 else _each_task(backward, tasks))
 
-    is_due = index % stretch_of(recipe.steps) == 0
+    is_due = index % log_interval(recipe.steps) == 0
     norms = jax.lax.cond(is_due, measure, lambda: jnp.zeros_like(task_weights))
     return _Gradient(grads, task_weights, norms, balance)
 
@@ -153,17 +156,17 @@ def _norms(by_task: list[PyTree]) -> Float[Array, " tasks"]:
     return jnp.stack([optax.tree.norm(grads[part]) for grads in by_task])
 
 
-def _condensed(history: Trace, stretch: int) -> Trace:
+def _condensed(history: Trace, interval: int) -> Trace:
     def means(values: Array) -> Array:
-        padded = jnp.pad(values, ((0, -len(values) % stretch), (0, 0)), mode="edge")
-        return padded.reshape(-1, stretch, values.shape[1]).mean(1)
+        padded = jnp.pad(values, ((0, -len(values) % interval), (0, 0)), mode="edge")
+        return padded.reshape(-1, interval, values.shape[1]).mean(1)
 
-    return Trace(means(history.loss), means(history.weight), history.norm[::stretch])
+    return Trace(means(history.loss), means(history.weight), history.norm[::interval])
 
 
-def _is_frozen(first: _Progress, last: _Progress, trace: Trace) -> Bool[Array, ""]:
+def _is_stalled(first: _Progress, last: _Progress, trace: Trace) -> Bool[Array, ""]:
     late_norms = trace.norm[len(trace.norm) // 2 :, 0]
-    stalled = jnp.all(late_norms == 0) | jnp.all(jnp.isinf(late_norms))
+    no_gradient = jnp.all(late_norms == 0) | jnp.all(jnp.isinf(late_norms))
     overflown = jnp.array([jnp.isinf(x).any() for x in jax.tree.leaves(last.optimizer)]).any()
     unmoved = optax.tree.norm(optax.tree.sub(last.weights.params, first.weights.params)) == 0
-    return stalled | overflown | unmoved
+    return no_gradient | overflown | unmoved

@@ -13,8 +13,8 @@ from jaxtyping import Array, Float
 from rul_jax import losses
 from rul_jax._arrays import Scalar
 from rul_jax.constants import call, constants_of
-from rul_jax.data.fleet import REFERENCE_CAP
 from rul_jax.errors import InputError, name_of, require
+from rul_jax.settings import REFERENCE_CAP
 from rul_jax.training.rows import Labels
 
 Outputs = Float[Array, "batch size"]
@@ -123,6 +123,7 @@ class DistributionHead(_Head):
         """The censored negative log-likelihood, weighted by the variance.
 
         The weight gives the mean the gradient of MSE. Without it, a wide spread excuses a bad mean.
+        This is the beta-NLL of Seitzer et al. (2022), with beta = 1.
         """
         mean, spread = self.read(outputs, constants.cap).T
         z = (jnp.minimum(labels.rul, constants.cap) - mean) / spread

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from rul_jax.training.network import Weights, features_of, in_batches, outputs_of, rul_losses
+from rul_jax.training.network import Weights, embed, in_batches, outputs_of, rul_losses
 from rul_jax.training.recipe import Constants, Recipe
 from rul_jax.training.rows import Rows
 
@@ -37,15 +37,16 @@ def sample_rows(
 ) -> Sample:
     """Thin the training rows to ``count``, keeping every row that an MSE model gets badly wrong.
 
-    Half of the draws are spread evenly, and half in proportion to the model's loss. The weights
-    undo that preference, so a weighted sum is unbiased for any loss's mean over all rows.
+    This is importance sampling: half of the draws are spread evenly, and half in proportion to the
+    model's loss. The weights are those of Horvitz and Thompson (1952), so a weighted sum is
+    unbiased for any loss's mean over all rows.
     """
 
-    def outputs(inputs: Array) -> Array:
-        return outputs_of(weights, features_of(recipe, weights, inputs)[0])[0]
+    def outputs_at(inputs: Array) -> Array:
+        return outputs_of(weights, embed(recipe, weights, inputs)[0])[0]
 
-    said = in_batches(recipe, outputs, data, data.pool)
-    squared = rul_losses(recipe, constants, said, data.labels(data.pool))
+    outputs = in_batches(recipe, outputs_at, data, data.pool)
+    squared = rul_losses(recipe, constants, outputs, data.labels(data.pool))
     is_real = jnp.arange(len(data.pool)) < data.size
     mean_squared = squared.mean(where=is_real) + 1e-30
     importance = jax.lax.stop_gradient(jnp.where(is_real, 1 + squared / mean_squared, 0))
@@ -74,7 +75,7 @@ def solve_last_layer(
 
     The ``ridge``, a share of the mean curvature, holds weak directions where training left them.
     """
-    features = in_batches(recipe, lambda x: features_of(recipe, weights, x)[0], data, sample.rows).T
+    features = in_batches(recipe, lambda x: embed(recipe, weights, x)[0], data, sample.rows).T
     labels = data.labels(sample.rows)
 
     def total_loss(outputs: Float[Array, " sample"]) -> Array:

@@ -1,4 +1,4 @@
-"""A backbone with one linear layer per task on top: its weights, and what it says."""
+"""A backbone with one linear layer per task on top: its weights and its outputs."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ def initialise(recipe: Recipe, key: PRNGKeyArray, inputs: Array) -> Weights:
     return Weights({"backbone": params, "heads": heads}, state)
 
 
-def features_of(
+def embed(
     recipe: Recipe, weights: Weights, inputs: Array, key: PRNGKeyArray | None = None
 ) -> tuple[Float[Array, "batch width"], PyTree]:
     """The backbone's features and its new state. A ``key`` means training."""
@@ -73,12 +73,12 @@ def outputs_of(weights: Weights, features: Float[Array, "batch width"]) -> list[
 def forward(
     recipe: Recipe, weights: Weights, constants: Constants | Mapping[str, Any], inputs: Array
 ) -> list[Array]:
-    """The RUL head's reading of ``inputs`` and, with two tasks, the health logits."""
+    """The RUL head's prediction for ``inputs`` and, with two tasks, the health logits."""
     cap = (constants if isinstance(constants, Constants) else recipe.constants(constants)).cap
     # A GPU rounds the factors of a product to 11 bits by default. Training does not mind, but a
     # prediction would then depend on the device and on the size of its batch.
     with jax.default_matmul_precision("highest"):
-        features, _ = features_of(recipe, weights, inputs)
+        features, _ = embed(recipe, weights, inputs)
         rul, *health = outputs_of(weights, features)
     return [recipe.head.read(rul, cap), *health]
 
@@ -91,7 +91,7 @@ def in_batches(recipe: Recipe, function: Callable, data: Rows, rows: Int[Array, 
     return jax.tree.map(lambda x: x.reshape(len(padded), -1)[: len(rows)], results)
 
 
-def answer(
+def predict(
     recipe: Recipe, weights: Weights, constants: Constants, data: Rows, rows: Int[Array, " rows"]
 ) -> list[Array]:
     """`forward` at some of the data's rows."""

@@ -16,14 +16,16 @@ LEARNING_RATE = 3e-3
 def adamw(
     *, steps: int, learning_rate: Positive = LEARNING_RATE, weight_decay: NonNegative = 0.3
 ) -> optax.GradientTransformation:
-    """AdamW on `steady` gradients, with `one_cycle` up to ``learning_rate``."""
+    """AdamW (Loshchilov and Hutter, 2019) after `scale_by_ema_norm`, under `one_cycle`."""
     schedule = one_cycle(steps, learning_rate)
     # eps_root keeps derivatives through training finite where a gradient is exactly zero.
-    return optax.chain(steady(), optax.adamw(schedule, weight_decay=weight_decay, eps_root=1e-16))
+    return optax.chain(
+        scale_by_ema_norm(), optax.adamw(schedule, weight_decay=weight_decay, eps_root=1e-16)
+    )
 
 
 def one_cycle(steps: int, peak: Scalar) -> optax.Schedule:
-    """A schedule that rises to ``peak`` over 30% of the steps, and then falls to 0."""
+    """The one-cycle policy (Smith, 2018): up to ``peak`` in 30% of the steps, then down to 0."""
 
     def schedule(step: Any) -> Array:
         progress = (step + 0.5) / steps
@@ -33,8 +35,8 @@ def one_cycle(steps: int, peak: Scalar) -> optax.Schedule:
     return schedule
 
 
-def steady(memory: float = 0.98) -> optax.GradientTransformation:
-    """Divide each gradient by the running mean of the norms before it.
+def scale_by_ema_norm(memory: float = 0.98) -> optax.GradientTransformation:
+    """Divide each gradient by the exponential moving average of the norms before it.
 
     The first gradients are huge, and Adam would remember them and crawl. Clipping cures that too,
     but it mutes the rare batch with a very late error, and so changes what is minimised. Here a

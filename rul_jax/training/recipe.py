@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import optax
 
-from rul_jax.constants import POSITIVE, Constant, constants_of
-from rul_jax.data.fleet import REFERENCE_CAP
+from rul_jax.constants import NON_NEGATIVE, POSITIVE, Constant, constants_of
 from rul_jax.errors import name_of, require, require_known
 from rul_jax.models import Backbone
+from rul_jax.settings import REFERENCE_CAP, RESERVED_COLUMNS
 from rul_jax.training.heads import Constants, Head, PointHead
 from rul_jax.training.objectives import OBJECTIVES, Objective
 from rul_jax.training.optimizer import LEARNING_RATE, adamw
 
 _PARTS = ("loss", "optimizer", "objective")
-_OTHER_COLUMNS = ("cap", "method", "loss", "shift", "status", "member", "candidate", "on_frontier")
+_OTHER_COLUMNS = ("cap", *RESERVED_COLUMNS)
 
 
 class Slot(NamedTuple):
@@ -39,10 +39,12 @@ class Recipe:
     batch: int = 256
     window: int | None = None
     clip_gradients: float | None = None
-    pace: optax.Schedule | None = None
+    tree_weight_decay: float | None = None
+    """If given, the default of a constant that replaces ``weight_decay`` where rows have trees."""
+    lr_multiplier: optax.Schedule | None = None
     """A factor on the optimiser's update at each step."""
     schedule_steps: int | None = None
-    """The ``steps`` that the optimiser is told of, if they are not those that are taken."""
+    """The ``steps`` that the optimiser is told of, if they differ from those that are taken."""
 
     @cached_property
     def losses(self) -> dict[str, Callable]:
@@ -60,13 +62,15 @@ class Recipe:
         of_optimizer.pop("steps", None)
         if of_optimizer.get("learning_rate") == Constant(None):
             of_optimizer["learning_rate"] = Constant(LEARNING_RATE, POSITIVE)
+        if self.tree_weight_decay is not None:
+            of_optimizer["tree_weight_decay"] = Constant(self.tree_weight_decay, NON_NEGATIVE)
         return {
             Slot("cap", "cap"): Constant(REFERENCE_CAP, POSITIVE),
             **_slots("optimizer", of_optimizer),
             **_slots("objective", self.objective.constants()),
         }
 
-    def own(self, loss: Callable) -> dict[Slot, Constant]:
+    def loss_constants(self, loss: Callable) -> dict[Slot, Constant]:
         """One loss's constants."""
         return _slots("loss", constants_of(loss, after=2))
 
@@ -77,7 +81,9 @@ class Recipe:
         That is its own name. Where two parts use one name the loss keeps it, and the other goes
         by its full name, such as ``optimizer.eps``.
         """
-        slots = [slot for loss in self.head.losses for slot in self.own(loss)] + list(self.shared)
+        slots = [slot for loss in self.head.losses for slot in self.loss_constants(loss)] + list(
+            self.shared
+        )
         columns: dict[Slot, str] = {}
         for slot in dict.fromkeys(slots):
             taken = slot.name in (*_OTHER_COLUMNS, *columns.values()) and slot.part != "cap"

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rul_jax.data.arrays import window_rows
+from rul_jax._windows import window_rows
 
 
 class Labels(NamedTuple):
@@ -28,8 +28,8 @@ class Rows(NamedTuple):
     pool: Int[Array, " pool"]
     """The first ``size`` entries are the training rows; padding gives all folds one shape."""
     size: Int[Array, ""]
-    decay: Any = np.float32(1)
-    """A factor on the optimiser's ``weight_decay``, which the features ask for."""
+    has_trees: Any = np.False_
+    """Whether the features hold a forest's prediction, which the network should only refine."""
 
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " batch"]:
         """Training rows at random, with replacement."""

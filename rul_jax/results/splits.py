@@ -1,0 +1,216 @@
+"""The validation and the test split: their units, their cases, and when two of them pair."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int, Shaped
+
+from rul_jax.analysis import tails
+from rul_jax.scoring import Scoring, Truth, UnitMetrics
+from rul_jax.survival import Lives
+
+FEW_FAILURES = 10
+"""Below this many failed units, no interval is worth stating."""
+
+_MOST_CUTS = 64
+
+
+class Source(NamedTuple):
+    """What results remember of their data."""
+
+    name: str
+    units: int
+    rows: int
+    time_unit: str = "time units"
+    notes: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    sha256: Mapping[str, str] = {}
+    """Of the ``train`` units and, if there are any, the ``test`` units."""
+    threshold: tuple[str, float, bool] | None = None
+    test_reordered: bool = False
+    origin: Mapping[str, Any] = {}
+    """File hashes, and what it takes to read the data again."""
+
+
+class Units(NamedTuple):
+    """Unit ids, folds and ages of the validation split, and the ids of the test split."""
+
+    validation: list[str]
+    of_case: Int[np.ndarray, "*cases"]
+    """Each validation case's unit, as its position in ``validation``."""
+    ages: Float[np.ndarray, "*cases"]
+    life: Float[np.ndarray, " units"]
+    fold: Int[np.ndarray, " units"]
+    machine: Int[np.ndarray, " units"]
+    lives: Lives
+    """The true ages at each unit's first row and at its end; NaN where they are not known."""
+    test: Any
+    """The id of each test case's unit."""
+
+    @classmethod
+    def from_ids(cls, ids: np.ndarray, rul: np.ndarray, folds: np.ndarray, test: Any) -> "Units":
+        """From each case's id, label and fold alone. A unit's life is its highest label."""
+        index, names = pd.factorize(ids)
+        life, unknown = _highest(rul, index), np.full(len(names), np.nan)
+        return cls(
+            validation=names.astype(str).tolist(),
+            of_case=index,
+            ages=life[index] - rul,
+            life=life,
+            fold=_highest(folds, index),
+            machine=np.arange(len(names)),
+            lives=Lives(unknown, unknown, np.ones(len(names), bool), np.ones(len(names))),
+            test=test,
+        )
+
+
+def _highest(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return pd.Series(values).groupby(index).max().to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """The labels of one split, flat, with the unit of each."""
+
+    rul: Float[np.ndarray, " cases"]
+    targets: Float[np.ndarray, " cases"]
+    """The capped labels."""
+    weights: Float[np.ndarray, " cases"]
+    unit: Int[np.ndarray, " cases"]
+    ids: Shaped[np.ndarray, " units"]
+    life: Float[np.ndarray, " units"]
+    groups: Int[np.ndarray, " units"]
+    """Units with one number are resampled together. The numbers run from 0."""
+    failures: int
+    entry: Float[np.ndarray, " units"]
+    """The age at each unit's first row, where it is known."""
+
+    @classmethod
+    def of_validation(cls, truth: Truth, units: Units, scoring: Scoring) -> "Cases":
+        """The lives of one machine are a group, if enough machines failed to show how they vary."""
+        rul, failed = truth.validation.ravel(), units.lives.failed
+        has_machines = len(np.unique(units.machine[failed])) >= FEW_FAILURES
+        return cls(
+            rul=rul,
+            targets=scoring.targets(rul),
+            weights=np.ones(rul.size) if truth.weights is None else truth.weights.ravel(),
+            unit=units.of_case.ravel(),
+            ids=np.array(units.validation),
+            life=units.life,
+            groups=pd.factorize(units.machine)[0] if has_machines else np.arange(len(failed)),
+            failures=int(failed.sum()),
+            entry=units.lives.entry,
+        )
+
+    @classmethod
+    def of_test(cls, truth: Truth, units: Units, scoring: Scoring) -> "Cases":
+        """A test unit may have several cases."""
+        rul, (unit, ids) = truth.test, pd.factorize(np.asarray(units.test))
+        return cls(
+            rul=rul,
+            targets=scoring.targets(rul),
+            weights=np.ones(rul.size),
+            unit=unit,
+            ids=ids,
+            life=_highest(rul, unit),
+            groups=np.arange(len(ids)),
+            failures=len(ids),
+            entry=np.full(len(ids), np.nan),
+        )
+
+    @cached_property
+    def names(self) -> pd.Index:
+        """The ids as text."""
+        return pd.Index(as_names(self.ids))
+
+    def trajectories(self) -> Int[np.ndarray, "units cuts"]:
+        """Evenly spaced cases of each unit, from its highest label to its lowest."""
+        counts = np.bincount(self.unit)
+        cuts = min(counts.max(), _MOST_CUTS)
+        steps = (counts[:, None] * (np.arange(cuts) + 0.5) / cuts).astype(int)
+        return np.lexsort((-self.rul, self.unit))[(counts.cumsum() - counts)[:, None] + steps]
+
+    def match(self, other: "Cases") -> Int[np.ndarray, " units"] | None:
+        """Each unit's position among the other's, if both have the same units and labels.
+
+        Units that are merely numbered from 1 can also match by their order.
+        """
+        in_order = np.arange(len(self.ids))
+        if self is other:
+            return in_order
+        if (len(self.ids), len(self.rul)) != (len(other.ids), len(other.rul)):
+            return None
+        places = [other.names.get_indexer(self.names)]
+        if any(cases.names.equals(pd.Index(as_names(in_order + 1))) for cases in (self, other)):
+            places.append(in_order)
+        return next((x for x in places if x.min() >= 0 and self._equals(other, x)), None)
+
+    def _equals(self, other: "Cases", place: Int[np.ndarray, " units"]) -> bool:
+        ours, theirs = self._sorted(place[self.unit]), other._sorted(other.unit)
+        groups = (pd.factorize(x)[0] for x in (self.groups, other.groups[place]))
+        other_ages = np.abs(self.entry - other.entry[place]) > 1  # a clock may start at 0 or at 1
+        same_labels = np.array_equal(ours[0], theirs[0]) and np.allclose(ours, theirs, rtol=1e-4)
+        return same_labels and np.array_equal(*groups) and not other_ages.any()
+
+    def _sorted(self, unit: np.ndarray) -> Float[np.ndarray, "3 cases"]:
+        columns = np.stack([unit, self.targets, self.weights])
+        return columns[:, np.lexsort(columns[::-1])]
+
+    def shares_units(self, other: "Cases") -> bool:
+        """Whether most of the ids that both have are of the same units, to judge by their labels.
+
+        Separate fleets often reuse ids. A life at the very top may be a cap, and so says nothing.
+        """
+        place = other.names.get_indexer(self.names)
+        shared = place >= 0
+        same_life = np.isclose(self.life, other.life[place]) & (self.life < self.life.max())
+        ours, theirs = (np.bincount(cases.unit, cases.rul) for cases in (self, other))
+        same_labels = np.isclose(ours, theirs[place])
+        return bool(np.sum(shared & (same_life | same_labels)) > shared.sum() / 2)
+
+
+def as_names(ids: Any) -> list[str]:
+    """Ids as text. One that went through an array of floats, as ``7.0``, is the whole number."""
+    return [re.sub(r"^(\d+)\.0$", r"\1", name) for name in np.asarray(ids).astype(str).tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Every row's predictions for some cases."""
+
+    predictions: Float[np.ndarray, "rows seeds repeats cases"]
+    """A test case is predicted once by each fold's model, and a validation case just once."""
+    cases: Cases
+    scoring: Scoring
+    exposure: float = 0.0
+    """The fleet's `short_life_exposure`."""
+
+    @cached_property
+    def metrics(self) -> UnitMetrics:
+        """Each unit's mean squared error, mean score and so on."""
+        cases = self.cases
+        return self.scoring.by_unit(self.predictions, cases.rul, cases.weights, cases.unit)
+
+    def by_unit(self, metric: str) -> Float[np.ndarray, "rows seeds units"]:
+        """The values whose mean is the metric, or for ``rmse`` its square."""
+        return getattr(self.metrics, "mse" if metric == "rmse" else metric)
+
+    def value(self, metric: str, row: int) -> float:
+        """One row's metric, with the score as a mean."""
+        mean = self.by_unit(metric)[row].mean()
+        return float(np.sqrt(mean) if metric == "rmse" else mean)
+
+    def errors(self, row: int) -> Float[np.ndarray, "seeds repeats cases"]:
+        """One row's errors against the capped labels."""
+        return self.predictions[row] - self.cases.targets
+
+    def steepness(self, row: int) -> float:
+        """The `steepness` of one row's errors, on the cases whose labels are known."""
+        is_known = self.cases.weights > 0
+        errors = self.errors(row)[..., is_known]
+        return tails.steepness(errors, self.cases.unit[is_known], **self.scoring.scales)

@@ -1,0 +1,68 @@
+"""The table of results, which has a row for each way of predicting."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rul_jax.errors import short
+from rul_jax.scoring import Predictions, Scoring, on_frontier
+
+
+class Role(StrEnum):
+    """What a row is, as the ``role`` column has it."""
+
+    MODEL = "model"
+    MSE = "mse"
+    """The symmetric model that the others are held against. Each variant has one."""
+    SHIFT = "shift"
+    """That model plus a constant."""
+    RULE = "rule"
+    """A baseline that trains nothing."""
+
+
+TRAINED = Role.MODEL, Role.MSE
+
+
+def valid(table: pd.DataFrame, *roles: Role) -> pd.DataFrame:
+    """The rows that were not flagged; and of those, the ones with any of the ``roles`` given."""
+    return table[(table.status == "ok") & table.role.isin(roles or list(Role))]
+
+
+def compared(table: pd.DataFrame) -> pd.DataFrame:
+    """The valid candidates, and the shifts that they are held against."""
+    return valid(table[table.candidate | (table.role == Role.SHIFT)])
+
+
+def spelt(point: Any, names: Sequence[str]) -> str:
+    """Some of a point's columns as ``name=value``, leaving out those that are empty."""
+    values = {name: point[name] for name in names if pd.notna(point[name])}
+    return " ".join(f"{k}={v if isinstance(v, str) else short(v)}" for k, v in values.items())
+
+
+def varying(rows: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Those of the columns whose values differ between the rows."""
+    return [name for name in columns if rows[name].nunique() > 1]
+
+
+def with_frontier(table: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
+    """With the column ``on_frontier``, for which the valid candidates compete."""
+    competes = table.candidate & (table.status == "ok")
+    return table.assign(on_frontier=on_frontier(table[scoring.columns].where(competes), scoring))
+
+
+def shifts_of(
+    point: pd.DataFrame, predictions: Predictions, shifts: Sequence[float] | None, span: float
+) -> tuple[pd.DataFrame, Predictions]:
+    """The shift baseline of one point: a row for each constant that is added to its predictions.
+
+    By default there are 41, densest near zero, that reach a quarter of the ``span`` either way.
+    """
+    if shifts is None:
+        evenly = np.linspace(-1, 1, 41)
+        shifts = (span / 4 * evenly * np.abs(evenly)).tolist()
+    rows = point.iloc[[0] * len(shifts)].assign(method="shift", shift=shifts, role=Role.SHIFT.value)
+    moved = (np.add.outer(np.array(shifts, x.dtype), x[0]) for x in predictions)
+    return rows, Predictions(*moved)
