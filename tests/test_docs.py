@@ -1,5 +1,6 @@
 """Every `python` and `console` example in the manual runs, in order, in an empty folder."""
 
+import importlib
 import os
 import re
 import shlex
@@ -36,18 +37,19 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch, request):
             main(shlex.split(command, comments=True))
 
 
-def test_the_reference_names_everything_public():
+def test_the_reference_names_every_call_and_option_and_nothing_that_is_gone():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    public = [
-        *dir(rj),
-        *rj.analysis.__all__,
-        *rj.data.__all__,
-        *rj.features.__all__,
-        *rj.methods.__all__,
-        *rj.sweep.__all__,
-        *rj.training.__all__,
-        *vars(rj.Protocol()),
-        *vars(rj.Settings()),
-        *vars(rj.Columns()),
-    ]
+    public = [*rj.__all__, *vars(rj.Protocol()), *vars(rj.Settings()), *vars(rj.Columns())]
     assert [name for name in public if not re.search(rf"[`.]{name}\b", reference)] == []
+
+    modules = []
+    for title, names in re.findall(r"(?m)^\| (.+?) \| (.+) \|$", reference.split("## Modules")[1])[1:]:
+        named = [name.removeprefix("rul_jax.") for name in re.findall(r"`(.+?)`", title)]
+        modules = [importlib.import_module(f"rul_jax.{name}") for name in named] or modules
+        for name in set(re.findall(r"`(\w+)`", names)) - {"jit", "vmap"}:
+            assert any(hasattr(module, name) for module in modules), name
+
+
+def test_a_training_loop_of_ones_own_takes_under_thirty_lines():
+    section = (ROOT / "docs" / "toolkit.md").read_text().split("## Your own training loop")[1]
+    assert len(section.split("```")[1].splitlines()[1:]) < 30
