@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 
 import jax
-import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -28,7 +27,7 @@ def errors(predictions: ArrayLike, targets: ArrayLike) -> Array:
     if any(isinstance(leaf, Array) for leaf in jax.tree.leaves((predictions, targets))):
         return p - t
     # Subtracting before the rounding to float32 keeps the small errors of large labels.
-    return floats(np.subtract(predictions, targets, dtype=float))
+    return floats(np.asarray(predictions, float) - np.asarray(targets, float))
 
 
 def require_same_shape(predictions: Array, targets: Array) -> None:
@@ -55,6 +54,5 @@ def on_host() -> contextlib.AbstractContextManager:
 @contextlib.contextmanager
 def exact() -> Iterator[None]:
     """Float64 `on_host`, for this thread and block only. In float32 the score can overflow."""
-    home = jax if hasattr(jax, "enable_x64") else jax.experimental  # it moved in JAX 0.8
-    with home.enable_x64(True), on_host():
+    with jax.enable_x64(True), on_host():
         yield

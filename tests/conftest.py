@@ -11,12 +11,6 @@ import rul_jax as rj
 from rul_jax.cli import main
 from rul_jax.compilations import keep_compilations
 
-# XLA's older CPU code generator compiles in half the time. An unknown flag would abort the process.
-if jax.__version__.startswith("0.10."):
-    os.environ["XLA_FLAGS"] = (
-        f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
-    )
-
 QUICK = {"folds": 3, "epochs": 12, "hidden": (16,), "batch": 128, "seeds": 1}
 QUICK_TO_COMPILE = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # for a child process
 GRID = {"early_scale": [8, 13, 25], "late_scale": [5, 10]}
@@ -83,15 +77,6 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
-
-
-@pytest.fixture
-def nnx():
-    try:
-        from flax import nnx
-    except (ImportError, AttributeError, TypeError):
-        pytest.skip("flax.nnx does not import with this JAX")
-    return nnx
 
 
 @pytest.fixture(scope="session")

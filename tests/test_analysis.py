@@ -130,11 +130,11 @@ def test_sensitivity_of_a_run(run):
 
 @pytest.fixture
 def derivatives(data, monkeypatch):
-    """In float64 and over a tiny step, so that the finite differences are exact on any CPU."""
+    """In float64 and over a small step, so that no CPU's rounding moves the finite differences."""
 
     def of(**options):
         run = rj.run_sweep(data, **QUICK | options)
-        monkeypatch.setattr("rul_jax.run.derivatives._NUDGE", 1e-7)
+        monkeypatch.setattr("rul_jax.run.derivatives._NUDGE", 1e-4)
         with exact():
             return rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
 

@@ -1,8 +1,11 @@
 import functools
 import hashlib
 import http.server
+import importlib.util
 import io
+import sys
 import threading
+import types
 import zipfile
 
 import numpy as np
@@ -139,6 +142,8 @@ def test_windows_are_those_of_the_literature(cmapss):
 
 def test_the_runs_of_rul_datasets(cmapss, optimised, tmp_path, monkeypatch):
     monkeypatch.setenv("RUL_DATASETS_DATA_ROOT", str(tmp_path))  # read on import
+    if not importlib.util.find_spec("h5py"):  # it has no wheel for 3.15, and only N-CMAPSS uses it
+        monkeypatch.setitem(sys.modules, "h5py", types.SimpleNamespace(File=None))
     rul_datasets = pytest.importorskip("rul_datasets")
     (tmp_path / "CMAPSS").mkdir()
     for file in cmapss.glob("*FD001.txt"):

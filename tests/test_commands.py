@@ -247,9 +247,9 @@ def test_a_config_file_with_own_code_and_a_flag_on_top(data, tmp_path, monkeypat
         clip_gradients=5, ensemble=False, validation="service"
     )
     data.test.to_frame().to_csv("today.csv", index=False)
-    predict = "predict", "run", "today.csv", "--out", "out.csv"
+    predict = "predict", "run", "today.csv", "--pick", "worst", "--out", "out.csv"
     assert "--features my_pieces:squares" in refused(*predict)
-    assert "Ranked by branch" in cli(*predict, "--features", "my_pieces:squares", "--pick", "worst")
+    assert "Ranked by branch" in cli(*predict, "--features", "my_pieces:squares")
 
 
 @pytest.mark.parametrize(

@@ -154,6 +154,8 @@ def test_an_ablation_is_an_ordinary_comparison(tables, on_table):
 
 
 def test_shared_units_are_never_pooled(run):
+    run = elsewhere(run, "A")
+
     def pooled(other):
         return "pooled" in set(rj.compare({"model": [run, other]}).table.data)
 

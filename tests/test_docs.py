@@ -39,11 +39,13 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch, request):
 
 def test_the_reference_names_every_call_and_option_and_nothing_that_is_gone():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    public = [*rj.__all__, *vars(rj.Protocol()), *vars(rj.Settings()), *vars(rj.Columns())]
+    public = [*dir(rj), *vars(rj.Protocol()), *vars(rj.Settings()), *vars(rj.Columns())]
     assert [name for name in public if not re.search(rf"[`.]{name}\b", reference)] == []
 
     modules = []
-    for title, names in re.findall(r"(?m)^\| (.+?) \| (.+) \|$", reference.split("## Modules")[1])[1:]:
+    for title, names in re.findall(r"(?m)^\| (.+?) \| (.+) \|$", reference.split("## Modules")[1])[
+        1:
+    ]:
         named = [name.removeprefix("rul_jax.") for name in re.findall(r"`(.+?)`", title)]
         modules = [importlib.import_module(f"rul_jax.{name}") for name in named] or modules
         for name in set(re.findall(r"`(\w+)`", names)) - {"jit", "vmap"}:

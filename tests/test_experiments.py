@@ -10,7 +10,7 @@ from conftest import QUICK_TO_COMPILE
 # A machine with an accelerator often has the scientific stack and no way to install more.
 BARE = """
 import runpy, sys
-absent = ["platformdirs", "pooch", "python_calamine", "charset_normalizer"]
+absent = ["platformdirs", "pooch", "python_calamine", "charset_normalizer", "tomli_w"]
 sys.modules.update(dict.fromkeys(absent))
 runpy.run_module("experiments.accelerator", run_name="__main__")
 """

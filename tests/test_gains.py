@@ -6,7 +6,7 @@ from pytest import approx
 from scipy import stats
 
 from rul_jax import analysis
-from rul_jax.analysis import Side, VarianceComponents, measure_gain, uncertainty
+from rul_jax.analysis import Side, VarianceComponents, gains, measure_gain, uncertainty
 from rul_jax.results.inference import Choice, assess_gain
 from rul_jax.results.splits import Cases, Split, Units
 from rul_jax.scoring import Scoring, Truth

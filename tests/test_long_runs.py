@@ -179,7 +179,7 @@ def straight_through(data):
 def test_stale_and_damaged_chunks_are_trained_again(
     data, tmp_path, monkeypatch, straight_through, first_default, mishap, resumed
 ):
-    monkeypatch.setattr(page, "write_report", lambda *args: None)
+    monkeypatch.setattr(page, "write_page", lambda *args: None)
     with pytest.raises(KeyboardInterrupt):
         rj.run_sweep(
             data, tmp_path, loss=lopsided(first_default), on_chunk=stop_after(2), **IN_CHUNKS

@@ -1,15 +1,14 @@
 """Each shipped backbone against the same network made of stock Flax layers."""
 
-import sys
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from numpy.testing import assert_allclose
 
-from rul_jax import InputError, models
+from rul_jax import models
 from rul_jax.models import convolution
 
 
@@ -144,7 +143,7 @@ def test_a_stock_convolution_becomes_products_that_give_the_same(options):
     assert uses_xla == [jax.default_backend() != "cpu", True]
 
 
-def test_an_nnx_convolution_becomes_products_too(nnx):
+def test_an_nnx_convolution_becomes_products_too():
     def build(width, rngs):
         return nnx.Sequential(nnx.Conv(width, 6, 3, rngs=rngs))
 
@@ -154,13 +153,6 @@ def test_an_nnx_convolution_becomes_products_too(nnx):
     assert_allclose(backbone.apply(*weights, x, None)[0], build(4, nnx.Rngs(key))(x), atol=1e-3)
     program = str(jax.make_jaxpr(lambda x: backbone.apply(*weights, x, None)[0])(x))
     assert ("conv_general_dilated" in program) == (jax.default_backend() != "cpu")
-
-
-def test_a_broken_nnx_is_one_line(monkeypatch):
-    monkeypatch.delattr("flax.nnx", raising=False)
-    monkeypatch.setitem(sys.modules, "flax.nnx", None)
-    with pytest.raises(InputError, match=r"does not import with jax .*\[nnx\] extra"):
-        models.as_backbone(lambda width, rngs: None)
 
 
 @pytest.mark.parametrize("name", models.NETWORKS)

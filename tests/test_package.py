@@ -77,8 +77,9 @@ def test_light_imports(code, unwanted):
 
 def test_importing_changes_no_jax_setting():
     script = (
-        "import jax, flax.linen, optax; before = dict(jax.config.values); import rul_jax.commands, "
-        "rul_jax.api.predictions, rul_jax.report.page; print(before.items() <= jax.config.values.items())"
+        "import jax, flax.linen, optax; before = dict(jax.config.values); "
+        "import rul_jax.commands, rul_jax.api.predictions, rul_jax.report.page; "
+        "print(before.items() <= jax.config.values.items())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True"
 

@@ -8,6 +8,7 @@ import optax
 import pandas as pd
 import pytest
 from conftest import EVERY_METHOD, QUICK, exported
+from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
@@ -142,29 +143,23 @@ class Normed(nn.Module):
         return nn.Dense(1)(nn.Dropout(0.1, deterministic=not train)(nn.relu(x)))
 
 
-def nnx_model(nnx):
-    class Net(nnx.Module):
-        def __init__(self, inputs, rngs):
-            self.linear, self.norm = (
-                nnx.Linear(inputs, 16, rngs=rngs),
-                nnx.BatchNorm(16, momentum=0.9, rngs=rngs),
-            )
-            self.drop = nnx.Dropout(0.1, rngs=rngs)
+class NnxNormed(nnx.Module):
+    def __init__(self, inputs, rngs):
+        self.linear = nnx.Linear(inputs, 16, rngs=rngs)
+        self.norm = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
+        self.drop = nnx.Dropout(0.1, rngs=rngs)
 
-        def __call__(self, x):
-            return self.drop(nnx.relu(self.norm(self.linear(50 * x))))
-
-    return Net
+    def __call__(self, x):
+        return self.drop(nnx.relu(self.norm(self.linear(50 * x))))
 
 
 @pytest.mark.parametrize(
-    ("build", "optimizer"), [(Normed, optax.adam(0.01)), (nnx_model, optax.adam)]
+    ("model", "optimizer"), [(Normed(), optax.adam(0.01)), (NnxNormed, optax.adam)]
 )
-def test_own_model_loss_and_optimiser(data, tmp_path, build, optimizer, request):
+def test_own_model_loss_and_optimiser(data, tmp_path, model, optimizer):
     def cubic(predictions, targets, *, late=2.0):
         return jnp.where(predictions > targets, late, 1) * jnp.abs(predictions - targets) ** 3
 
-    model = Normed() if build is Normed else build(request.getfixturevalue("nnx"))
     run = rj.run_sweep(
         data, model=model, loss=cubic, optimizer=optimizer, grid={"late": [1, 9]}, **OWN
     )

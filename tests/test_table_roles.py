@@ -463,7 +463,7 @@ def test_a_fleet_in_hours_does_as_well_as_in_cycles(data):
     cycles, hours = (
         rj.run_sweep(table.assign(time=table.time * k), loss="blend", **QUICK) for k in (1, 24)
     )
-    assert hours.cap == pytest.approx(24 * cycles.cap)
+    assert hours.scoring.cap == pytest.approx(24 * cycles.scoring.cap)
     assert_allclose(hours.table.val_rmse, 24 * cycles.table.val_rmse, rtol=0.02)
     assert_allclose(hours.table.val_score, cycles.table.val_score, rtol=0.05)
 

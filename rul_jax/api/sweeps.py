@@ -16,7 +16,7 @@ from rul_jax.errors import InputError
 from rul_jax.results.record import AllFlagged
 from rul_jax.run import folder
 from rul_jax.run.custom import placeholders, to_json
-from rul_jax.run.extension import plan_extension, warm_starts
+from rul_jax.run.extension import additions, plan_extension, warm_starts
 from rul_jax.run.plan import Plan, plan_sweep
 from rul_jax.run.progress import Progress
 from rul_jax.run.report import reading, write_run_page
@@ -74,9 +74,10 @@ def extend(
     """
 
     def larger(old: Run, checkpoint: Checkpoint | None) -> Run:
+        added = additions(old, options)
         old = folder.with_custom_code(old, options)
         dataset = original_data(old.data, data, test)
-        plan = plan_extension(old, dataset, options)
+        plan = plan_extension(old, dataset, added)
         known = warm_starts(old, plan)
         with _watch(plan, dataset, progress, on_chunk) as watch:
             new = plan.train(dataset, known, checkpoint=checkpoint, on_chunk=watch)

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from rul_jax.settings import Columns
 from rul_jax.tables import Sheet, Table, inspect
 from rul_jax.tables.datasets import dataset_of
 
-Data: TypeAlias = Dataset | Fleet | Table | None
+type Data = Dataset | Fleet | Table | None
 
 
 def load(data: Data = None, columns: Columns | None = None, test: Data = None) -> Dataset:
@@ -43,7 +42,7 @@ def load(data: Data = None, columns: Columns | None = None, test: Data = None) -
 def as_table(data: Data) -> Table | None:
     """The data, if it is a table and not a subset's name or something ready made."""
     is_subset = isinstance(data, str) and re.fullmatch(r"(?i)FD\d+", data)
-    return data if isinstance(data, Table) and not is_subset else None
+    return data if isinstance(data, str | Path | pd.DataFrame | Sheet) and not is_subset else None
 
 
 def _from_table(table: Table, columns: Columns, test: Table | None) -> Dataset:

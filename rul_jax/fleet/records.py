@@ -5,7 +5,7 @@ import hashlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -224,11 +224,8 @@ class Samples(ByUnit):
         return math.inf
 
 
-Records = TypeVar("Records", Fleet, Samples)
-
-
 @dataclass(frozen=True, eq=False)
-class Dataset(Generic[Records]):
+class Dataset[Records: (Fleet, Samples)]:
     """Training units, test units if there are any, and where they came from."""
 
     name: str

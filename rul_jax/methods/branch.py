@@ -34,6 +34,7 @@ from rul_jax.training import (
 from rul_jax.training.optimizer import one_cycle
 
 _ALL_ROWS = 2**16  # a fleet of over twice as many is thinned evenly
+_UNTIL_CONVERGED = 500
 _SCRATCH_A_ROW = 1024  # bytes that solving the last layer takes, for an ordinary width
 
 
@@ -110,20 +111,13 @@ class Branch(Trainer):
         key: PRNGKeyArray,
         rows: Rows,
         trunk: Trunk,
-        *,
-        in_turn: bool = False,
+        solve: Callable[..., Weights],
     ) -> Fitted:
-        """One branch. Its trace goes on from the trunk's.
-
-        Under ``vmap``, ``in_turn`` solves the members' last layers one by one, which suits a CPU.
-        """
+        """One branch, with its last layer from ``solve``. Its trace goes on from the trunk's."""
         finish = self.finish_for(recipe, rows)
         short = _shortened(recipe, finish)
         fitted = fit(short, constants, jax.random.fold_in(key, 1), rows, start=trunk.fitted)
-        solve = functools.partial(solve_last_layer, recipe)
         ridge = jax.numpy.where(rows.has_trees, ON_WINDOWS.ridge, finish.ridge)
-        if in_turn:
-            solve = jax.custom_batching.sequential_vmap(solve)
         curves = zip(trunk.fitted.trace, fitted.trace, strict=True)
         return fitted._replace(
             weights=solve(fitted.weights, constants, rows, trunk.sample, ridge),
@@ -137,20 +131,25 @@ class Branch(Trainer):
         trunk = self.grow_trunk(recipe, constants, key, rows)
         # Which rows are sampled jumps with the constants, so solve on what the sample stands for.
         places = np.arange(0, len(rows.pool), max(len(rows.pool) // _ALL_ROWS, 1))
-        is_real = places < rows.size
-        everyone = trunk.sample._replace(rows=rows.pool[places], weights=is_real / is_real.sum())
-        return self.finish(recipe, constants, key, rows, trunk._replace(sample=everyone)).weights
+        is_real = jax.numpy.less(places, rows.size)
+        everyone = Sample(rows.pool[places], is_real / is_real.sum(), trunk.sample.error)
+        # JAX differentiates a solve as if it had converged, and one cut short amplifies rounding.
+        solve = functools.partial(solve_last_layer, recipe, cg_steps=_UNTIL_CONVERGED)
+        trunk = trunk._replace(sample=everyone)
+        return self.finish(recipe, constants, key, rows, trunk, solve).weights
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
         recipe = sweep.recipe
-        on_cpu = jax.default_backend() == "cpu"
         sweep.require_room(len(points))
+        solve: Callable[..., Weights] = functools.partial(solve_last_layer, recipe)
+        if jax.default_backend() == "cpu":  # where one member after another is faster
+            solve = jax.custom_batching.sequential_vmap(solve)
 
         def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: None) -> Trunk:
             return self.grow_trunk(recipe, constants, key, fold.rows)
 
         def branch(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Trunk) -> Members:
-            fitted = self.finish(recipe, constants, key, fold.rows, start, in_turn=on_cpu)
+            fitted = self.finish(recipe, constants, key, fold.rows, start, solve)
             return Members.of(recipe, constants, fitted, fold)
 
         shared = points[recipe.shared_columns]

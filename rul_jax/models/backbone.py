@@ -4,12 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax
 import flax.linen as nn
 import jax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from rul_jax.errors import InputError, require
+from rul_jax.errors import require
 from rul_jax.models.convolution import conv_by_products
 
 
@@ -71,20 +70,8 @@ def _from_linen(module: nn.Module) -> Backbone:
     return Backbone(init, apply)
 
 
-def _import_nnx() -> Any:
-    """Only users of NNX depend on it, for it breaks on some pairs of JAX and Flax."""
-    try:
-        from flax import nnx
-    except (ImportError, AttributeError, TypeError) as error:
-        raise InputError(
-            f"flax.nnx does not import with jax {jax.__version__} and flax {flax.__version__}; "
-            "install rul-jax with its [nnx] extra, or use a Linen module"
-        ) from error
-    return nnx
-
-
 def _from_nnx(build: Callable) -> Backbone:
-    nnx = _import_nnx()
+    from flax import nnx  # slow to import, so only its users wait
 
     def split(module: Any) -> tuple[PyTree, PyTree]:
         params, state, _ = nnx.state(module, nnx.Param, nnx.Not(nnx.RngState), ...)

@@ -69,7 +69,7 @@ def _overlap_add(x: Series, kernel: Kernel, dy: Series) -> Series:
         waiting = [patch[channels:-channels] + pending[channels:], patch[-channels:]]
         return jnp.concatenate(waiting), complete
 
-    nothing = jnp.zeros_like(_patch(x, 0, len(x) - len(dy)))
+    nothing = jnp.zeros_like(_patch(x, 0, len(x) - len(dy)), dy.dtype)
     pending, complete = lax.scan(step, nothing, dy)
     return jnp.concatenate([complete, pending.reshape(-1, channels, batch)])
 

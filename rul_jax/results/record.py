@@ -176,9 +176,10 @@ class Record:
             raise InputError("to_xarray needs xarray; install the [xarray] extra") from error
         metrics = self.table.filter(regex="^(val|test)_|^on_frontier$")
         variables: dict[str, Any] = {name: ("point", x.to_numpy()) for name, x in metrics.items()}
-        described = self.table.drop(columns=metrics.columns)
-        coords: dict[str, Any] = {name: ("point", x.to_numpy()) for name, x in described.items()}
-        coords |= {"point": self.table.index.to_numpy(), "seed": np.arange(self.seeds)}
+        coords: dict[str, Any] = {
+            "point": self.table.index.to_numpy(),
+            "seed": np.arange(self.seeds),
+        }
         if split := self.splits.get(("validation", "single")):
             cases = split.cases
             variables["prediction"] = ("point", "seed", "case"), split.predictions[:, :, 0]
@@ -191,5 +192,9 @@ class Record:
             variables["test_prediction"] = members if self._has_test_members else ensemble
             variables["test_target"] = "test_case", split.cases.targets
             coords["test_unit"] = "test_case", np.asarray(self.units.test)
+        # A constant of the user's, such as a weight, may share its name with one of ours.
+        taken = {*variables, *coords, "case", "fold", "test_case"}
+        for name, values in self.table.drop(columns=metrics.columns).items():
+            coords[f"point_{name}" if name in taken else str(name)] = "point", values.to_numpy()
         attrs = {"name": self.data.name, "cap": self.scoring.cap, **self.scoring.scales}
         return xarray.Dataset(variables, coords, attrs)

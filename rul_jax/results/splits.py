@@ -131,7 +131,7 @@ class Cases:
     def trajectories(self) -> Int[np.ndarray, "units cuts"]:
         """Evenly spaced cases of each unit, from its highest label to its lowest."""
         counts = np.bincount(self.unit)
-        cuts = min(counts.max(), _MOST_CUTS)
+        cuts = min(int(counts.max()), _MOST_CUTS)
         steps = (counts[:, None] * (np.arange(cuts) + 0.5) / cuts).astype(int)
         return np.lexsort((-self.rul, self.unit))[(counts.cumsum() - counts)[:, None] + steps]
 

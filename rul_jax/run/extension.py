@@ -17,7 +17,7 @@ from rul_jax.results.table import Role, varying
 from rul_jax.run.custom import CUSTOM_OPTIONS, placeholders, to_json
 from rul_jax.run.design import Design
 from rul_jax.run.plan import Plan, plan_sweep
-from rul_jax.run.resolve import resolve, with_names
+from rul_jax.run.resolve import resolve, resolve_model, with_names
 from rul_jax.run.run import Run
 from rul_jax.run.shapes import labels_of, parse_shapes, static_in
 from rul_jax.settings import STATIC_PARAMETERS, Columns, Settings, sort_options
@@ -42,6 +42,12 @@ def require_same_data(run: Run, data: Dataset) -> None:
         np.array_equal(machine, run.units.machine),
     ]
     require(all(same) or is_format_1, "the data's start ages or machines are not those of the run")
+
+
+def additions(run: Run, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, less those that only hand a reloaded run its own code again."""
+    handed_back = {each.option for each in placeholders(run.settings)} - {*_MAY_CHANGE, "metrics"}
+    return {name: value for name, value in options.items() if name not in handed_back}
 
 
 def plan_extension(run: Run, data: Dataset, options: Mapping[str, Any]) -> Plan:
@@ -180,7 +186,8 @@ def warm_starts(run: Run, plan: Plan) -> list[dict[str, WarmStart]]:
     """For each of the plan's designs, the run's members by the name of their task."""
 
     def shape(design: Design) -> str:
-        return str(labels_of(dataclasses.replace(design.settings, window=design.recipe.window)))
+        sizes = resolve_model(design.settings) | {"window": design.recipe.window}
+        return str(labels_of(dataclasses.replace(design.settings, **sizes)))
 
     numbers = {shape(variant.design): number for number, variant in enumerate(run.variants)}
     kept = [numbers.pop(shape(design), None) for design in plan.designs]

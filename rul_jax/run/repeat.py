@@ -5,8 +5,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import tomli_w
-
 from rul_jax.run.custom import to_json
 from rul_jax.run.names import label_of
 from rul_jax.run.run import Run
@@ -33,6 +31,8 @@ def repeat(run: Run, config_path: str = CONFIG) -> Repeat:
 
     Flags cannot list points, so the command of a listed grid reads the file at ``config_path``.
     """
+    import tomli_w  # here, so that a source tree trains on a machine that lacks it
+
     options = _data(run) | _settings(run.settings) | run.data.origin.get("flags", {})
     words = (
         ["--config", config_path] if isinstance(options.get("grid"), list) else [*_flags(options)]

@@ -41,7 +41,7 @@ def resolve(settings: Settings, data: Dataset) -> tuple[Settings, Scoring]:
         loss=settings.loss or losses_in(settings.grid) or ("nasa",),
         method=_distinct(settings.method or [settings.protocol.method]),
         folds=min(folds, most_folds(data.train)),
-        **_resolve_model(settings),
+        **resolve_model(settings),
     )
     if isinstance(data.train, Samples):
         return _for_arrays(settings, data.train), scoring
@@ -102,7 +102,7 @@ def _distinct(methods: Sequence) -> tuple:
     return tuple(by_name.values())
 
 
-def _resolve_model(settings: Settings) -> dict[str, Any]:
+def resolve_model(settings: Settings) -> dict[str, Any]:
     """A shipped model's widths and dropout stand in the settings, however they were given."""
     model = settings.model
     if isinstance(model, str):

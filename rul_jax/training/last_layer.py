@@ -20,7 +20,6 @@ _WIDEST = 64  # more directions than this would fit the sample's noise
 _STEP_SIZES = (0, 1 / 16, 1 / 4, 1, 2)
 _MOST_ROUNDS = 12
 _SETTLED = 0.03  # a round that moves predictions by less than this share of an error is the last
-_CONJUGATE_STEPS = 16
 
 
 class Sample(NamedTuple):
@@ -70,10 +69,12 @@ def solve_last_layer(
     data: Rows,
     sample: Sample,
     ridge: float | Array = 0.01,
+    cg_steps: int = 16,
 ) -> Weights:
     """The weights with the RUL layer moved to the minimum of the loss over the sample.
 
     The ``ridge``, a share of the mean curvature, holds weak directions where training left them.
+    Each Newton step takes at most ``cg_steps`` of conjugate gradients.
     """
     features = in_batches(recipe, lambda x: embed(recipe, weights, x)[0], data, sample.rows).T
     labels = data.labels(sample.rows)
@@ -86,7 +87,7 @@ def solve_last_layer(
         outputs = (layer["kernel"] @ features + layer["bias"])[0]
         centre = features.mean(1, keepdims=True)
         directions = _directions(features - centre, layer["kernel"])
-        change = _newton(total_loss, outputs, directions.effects, sample.error, ridge)
+        change = _newton(total_loss, outputs, directions.effects, sample.error, ridge, cg_steps)
         kernel_change = change[None, :-1] @ directions.kernels
         bias_change = change[-1] - kernel_change @ centre
     solved = {"kernel": layer["kernel"] + kernel_change, "bias": layer["bias"] + bias_change}
@@ -121,7 +122,12 @@ class _Round(NamedTuple):
 
 
 def _newton(
-    total_loss: Callable, outputs: Array, effects: Array, error: Array, share: float | Array
+    total_loss: Callable,
+    outputs: Array,
+    effects: Array,
+    error: Array,
+    share: float | Array,
+    cg_steps: int,
 ) -> Array:
     """The ``change`` that minimises ``total_loss(outputs + change @ effects)``, with a ridge."""
     chex.assert_shape(effects, (None, len(outputs)))
@@ -134,7 +140,7 @@ def _newton(
         hessian = (effects * jnp.maximum(rise / error, 0)) @ effects.T
         ridge = share * jnp.diag(hessian).mean() * is_kernel
         gradient = effects @ slopes(now.outputs) + ridge * now.change
-        step = -_solve(hessian + jnp.diag(ridge), gradient)
+        step = -_solve(hessian + jnp.diag(ridge), gradient, cg_steps)
         moves = step @ effects
 
         def penalised(size: Array) -> Array:
@@ -153,10 +159,8 @@ def _newton(
     return jax.lax.while_loop(goes_on, improve, start).change
 
 
-def _solve(matrix: Array, vector: Array) -> Array:
+def _solve(matrix: Array, vector: Array, steps: int) -> Array:
     """By conjugate gradients: LAPACK calls from several threads can deadlock XLA's thread pool."""
     scale = 1 / (jnp.diag(matrix).mean() + 1e-30)
-    solution, _ = jax.scipy.sparse.linalg.cg(
-        scale * matrix, scale * vector, maxiter=_CONJUGATE_STEPS
-    )
+    solution, _ = jax.scipy.sparse.linalg.cg(scale * matrix, scale * vector, maxiter=steps)
     return jnp.where(jnp.isfinite(solution).all(), solution, 0)  # a flat loss has no step

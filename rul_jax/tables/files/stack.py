@@ -13,7 +13,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +24,7 @@ from rul_jax.tables.files.parts import Part, find_parts, sheet_of, tidied
 from rul_jax.tables.names import is_usual_id
 from rul_jax.tables.sheet import Sheet, letters, listed
 
-Table: TypeAlias = str | Path | pd.DataFrame | Sheet
+type Table = str | Path | pd.DataFrame | Sheet
 
 _UNREADABLE = (OSError, ValueError, EOFError, KeyError, RuntimeError, csv.Error)
 _CORRUPT = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
