@@ -1,6 +1,7 @@
 """Every `python` and `console` example in the manual runs, in order, in an empty folder."""
 
 import importlib
+import inspect
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ from rul_jax.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXPORTED = [x for x in dir(rj) if x[0] != "_" and not inspect.ismodule(getattr(rj, x))]
 
 ON_DEFAULTS = ("README.md", "your-fleet.md")  # which train for longer than they compile
 
@@ -39,7 +41,7 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch, request):
 
 def test_the_reference_names_every_call_and_option_and_nothing_that_is_gone():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    public = [*dir(rj), *vars(rj.Protocol()), *vars(rj.Settings()), *vars(rj.Columns())]
+    public = [*EXPORTED, *vars(rj.Protocol()), *vars(rj.Settings()), *vars(rj.Columns())]
     assert [name for name in public if not re.search(rf"[`.]{name}\b", reference)] == []
 
     modules = []

@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 from conftest import QUICK_TO_COMPILE
 
-# A machine with an accelerator often has the scientific stack and no way to install more.
+# A machine with an accelerator often has the scientific stack, no way to install more, and a Python
+# from before lazy imports.
 BARE = """
 import runpy, sys
 absent = ["platformdirs", "pooch", "python_calamine", "charset_normalizer", "tomli_w"]
 sys.modules.update(dict.fromkeys(absent))
+if sys.version_info >= (3, 15):
+    sys.set_lazy_imports_filter(lambda importer, *_: importer != "rul_jax")
 runpy.run_module("experiments.accelerator", run_name="__main__")
 """
 

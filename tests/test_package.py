@@ -48,13 +48,12 @@ def test_imports_run_one_way():
         for other in imported:
             ours, theirs = (LAYERS.index(name.split(".")[0]) for name in (module, other))
             assert theirs <= ours, f"{module} imports {other}"
-    by_text = [x.name for x in PACKAGE.rglob("*.py") if "import_module" in x.read_text()]
-    assert by_text == ["__init__.py"]
+    assert not [x.name for x in PACKAGE.rglob("*.py") if "import_module" in x.read_text()]
 
 
 def test_the_version_and_every_public_name_load():
     assert rj.__version__ == importlib.import_module("rul_jax._version").__version__
-    assert all(getattr(rj, name) for name in dir(rj))
+    assert all(getattr(rj, name) for name in dir(rj) if not name.startswith("_"))
     assert rj.constants.sweeps
 
 

@@ -186,8 +186,8 @@ def warm_starts(run: Run, plan: Plan) -> list[dict[str, WarmStart]]:
     """For each of the plan's designs, the run's members by the name of their task."""
 
     def shape(design: Design) -> str:
-        sizes = resolve_model(design.settings) | {"window": design.recipe.window}
-        return str(labels_of(dataclasses.replace(design.settings, **sizes)))
+        settings = dataclasses.replace(design.settings, **resolve_model(design.settings))
+        return str(labels_of(dataclasses.replace(settings, window=design.recipe.window)))
 
     numbers = {shape(variant.design): number for number, variant in enumerate(run.variants)}
     kept = [numbers.pop(shape(design), None) for design in plan.designs]
