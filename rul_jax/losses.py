@@ -221,7 +221,7 @@ def focal(logits: ArrayLike, labels: ArrayLike, *, gamma: NonNegative = 2.0) -> 
     logits, labels = floats(logits), jnp.asarray(labels)
     if logits.shape[:-1] != labels.shape:
         raise ValueError(f"logits {logits.shape} need one more axis than labels {labels.shape}")
-    chosen = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
+    chosen = labels[..., None] == jnp.arange(logits.shape[-1])
     log_p = jnp.sum(jax.nn.log_softmax(logits), axis=-1, where=chosen)
     # The floor keeps the gradient finite at p = 1 when gamma < 1.
     loss = -(jnp.maximum(-jnp.expm1(log_p), 1e-12) ** gamma) * log_p

@@ -4,7 +4,6 @@ The trajectory metrics of Saxena et al. (2010) take one unit's rows in time orde
 over units.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -137,8 +136,8 @@ def convergence(predictions: ArrayLike, targets: ArrayLike) -> Array:
 
 def macro_f1(predictions: ArrayLike, targets: ArrayLike, *, classes: int) -> Array:
     """Mean F1 over the integer classes that occur in either argument; NaN if one is no class."""
-    predicted, true = (jax.nn.one_hot(floats(x), classes) for x in (predictions, targets))
+    predicted, true = (floats(x)[..., None] == jnp.arange(classes) for x in (predictions, targets))
     require_same_shape(predicted[..., 0], true[..., 0])
-    hits, seen = (x.reshape(-1, classes).sum(0) for x in (predicted * true, predicted + true))
+    hits, seen = (x.reshape(-1, classes).sum(0) for x in (predicted & true, 1 * predicted + true))
     f1 = jnp.mean(2 * hits / jnp.maximum(seen, 1), where=seen > 0)
     return jnp.where((predicted.any(-1) & true.any(-1)).all(), f1, jnp.nan)

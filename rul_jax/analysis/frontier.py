@@ -96,4 +96,5 @@ def attainment(
     runs: Float[np.ndarray, "runs points 2"], x: Float[np.ndarray, " x"]
 ) -> Float[np.ndarray, "runs x"]:
     """Each run's attainment surface (Fonseca and Fleming, 1996) at ``x``; inf before it starts."""
-    return np.min(np.where(runs[..., :1] <= x, runs[..., 1:], np.inf), axis=1)
+    is_reached, heights = runs[..., :1] <= x, runs[..., 1:]
+    return np.where(is_reached, heights, np.inf).min(axis=1)

@@ -40,9 +40,11 @@ class WarmStart(NamedTuple):
     def fill(self, results: PyTree, places: Int[np.ndarray, " points"]) -> None:
         """Copy what is known into the arrays of a task's results."""
         is_known = places >= 0
+        sources = places[is_known]
         for name, values in named_leaves(results).items():
             if name in self.leaves:
-                values[is_known, :, : self.seeds] = self.leaves[name][places[is_known]]
+                known = self.leaves[name][sources]
+                values[is_known, :, : self.seeds] = known
 
 
 def missing_blocks(

@@ -79,9 +79,8 @@ def read_lives(sheet: Sheet, line: Timeline, roles: Roles) -> Reading:
     if rul is not None:
         fleet = _with_rul(fleet, rul[lives.steps], roles)
         problem = "RUL is negative throughout; empty the cells of a unit that has not failed"
-        sheet.refuse(
-            line.rows[lives.last[fleet.left < 0]], str(roles.rul or roles.failed_at), problem
-        )
+        steps = lives.last[fleet.left < 0]
+        sheet.refuse(line.rows[steps], str(roles.rul or roles.failed_at), problem)
     elif roles.stop:
         lasts = line.take(times_in(sheet, [roles.stop], roles)) - line.time
         sheet.refuse(line.rows[lasts < 0], roles.stop, "the row stops before it starts")

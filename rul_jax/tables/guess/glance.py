@@ -39,7 +39,7 @@ class Glance:
 
     def _around(self, first: np.ndarray, last: np.ndarray, without: str) -> pd.DataFrame:
         """The median of each other column from each ``first`` step to its ``last``."""
-        steps = np.minimum(first[:, None] + np.arange(_SPAN), last[:, None])
+        steps = (first[:, None] + np.arange(_SPAN)).clip(max=last[:, None])
         rows = self.readings.iloc[steps.ravel()].drop(columns=without, errors="ignore")
         return rows.groupby(np.repeat(range(len(first)), _SPAN)).median()
 

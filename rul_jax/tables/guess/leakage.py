@@ -72,7 +72,8 @@ def is_sorted(values: np.ndarray) -> bool:
     if len(values) < 3 or np.ptp(values) == 0:
         return False
     ordered = np.sort(values)
-    disorder = min(np.abs(values - ordered).mean(), np.abs(values - ordered[::-1]).mean())
+    from_rising, from_falling = values - ordered, values - ordered[::-1]
+    disorder = min(np.abs(gaps).mean() for gaps in (from_rising, from_falling))
     return bool(disorder <= 2e-3 * np.abs(values - ordered[len(values) // 2]).mean())
 
 

@@ -118,8 +118,8 @@ def _starts_again(sheet: Sheet, roles: Roles, line: Timeline) -> bool:
     if len(runs.first) == len(units.first) or runs.starts.mean() > 0.25:
         return False
     gaps = units.change(line.time)
-    is_regular = np.mean(np.isclose(gaps[gaps > 0], units.usual_step(line.time))) > 0.9
-    if is_regular and are_copies(sheet, line):
+    is_usual = np.isclose(gaps[gaps > 0], units.usual_step(line.time))
+    if is_usual.mean() > 0.9 and are_copies(sheet, line):
         return False  # the pieces dovetail, so the file is merely sorted by something else
 
     begin, end = line.time[units.first], line.time[units.last]
