@@ -64,6 +64,5 @@ def shifts_of(
         evenly = np.linspace(-1, 1, 41)
         shifts = (span / 4 * evenly * np.abs(evenly)).tolist()
     rows = point.iloc[[0] * len(shifts)].assign(method="shift", shift=shifts, role=Role.SHIFT.value)
-    added = np.array(shifts)
-    moved = [np.add.outer(added.astype(x.dtype), x[0]) for x in predictions]
+    moved = (np.add.outer(np.array(shifts, x.dtype), x[0]) for x in predictions)
     return rows, Predictions(*moved)
