@@ -189,6 +189,7 @@ def test_what_needs_a_trained_model_says_so(results, folder, data, tmp_path):
         ({"targets": RUL - 1}, "is negative at row"),
         ({"targets": np.where(RUL == 7, np.nan, RUL)}, "missing or infinite"),
         ({"targets": 1000 * RUL}, "scales of 13 and 10 cycles may not apply"),
+        ({"units": None}, "give each row's unit"),
         ({"units": UNITS[1:]}, "units has shape"),
         ({"points": POINTS[1:]}, "points has 3 rows, but there are 4"),
         ({"points": {"shift": range(4)}}, "their own column shift"),
@@ -207,3 +208,51 @@ def test_bad_predictions(changes, complaint):
         rj.from_predictions(
             **{"predictions": PREDICTIONS, "targets": RUL, "units": UNITS} | changes
         )
+
+
+@pytest.mark.parametrize("bias", [-70, 45])
+def test_the_shift_reaches_the_best_for_a_very_biased_model(bias):
+    made = rj.from_predictions(PREDICTIONS + bias, RUL, UNITS, mse=0, cap=125)
+    errors = PREDICTIONS[0] + bias - TARGETS
+    least = min(score(errors + shift).mean() for shift in np.arange(-80, 80, 0.1))
+    assert made.table.val_score[made.baselines["shift"]] == approx(least, rel=1e-3)
+
+
+def test_a_table_with_several_rows_to_a_test_unit_is_matched_by_their_labels():
+    ids = np.arange(25) // 3
+    made = rj.from_predictions(PREDICTIONS, RUL, UNITS, cap=125, test=(TEST, TEST_RUL, ids))
+    exact = pd.DataFrame({"unit": ids, "rul": TEST_RUL, "prediction": TEST_RUL.clip(max=125)})
+    shuffled = exact.sample(frac=1, random_state=0)
+    found = rj.compare({"ours": made, "exact": shuffled}).view("test")
+    assert found.query("model == 'exact'").value.tolist() == [0, 0]
+    with pytest.raises(rj.InputError, match="several rows for a unit; add a target column"):
+        rj.compare({"ours": made, "exact": shuffled.drop(columns="rul")})
+
+
+def test_the_order_of_the_rows_makes_no_finding():
+    order = np.argsort(RUL)
+    both = {
+        name: rj.from_predictions(PREDICTIONS[..., rows], RUL[rows], UNITS[rows], mse=0, cap=125)
+        for name, rows in {"given": slice(None), "sorted": order}.items()
+    }
+    found = rj.compare(both)
+    assert set(found.table.wins.dropna()) == {0.5}
+    assert "the same score under all scales" in found.summary().replace("\n", " ")
+
+
+def test_the_models_of_a_scored_table_can_be_compared(results):
+    table = pd.DataFrame({"rul": TEST_RUL, "near": TEST[0, 0], "far": TEST[0, 0] + 30})
+    scored = rj.score(table, target="rul", prediction=["near", "far"], cap=125).results
+    found = rj.compare({"ours": results, "theirs": scored})
+    assert "model=far" in found.summary()
+    theirs = found.view("test").query("model == 'theirs' and metric == 'rmse'")
+    assert_allclose(theirs.value, scored.table.test_rmse)
+
+
+def test_the_summary_says_only_what_holds_for_these_predictions():
+    ensemble = (TEST[:1].mean(1), TEST_RUL.clip(max=125))
+    alone = rj.from_predictions(PREDICTIONS[:1], TARGETS, UNITS, mse=0, cap=125, test=ensemble)
+    summary = rj.summarise(alone)
+    assert "Test metrics are of the ensemble" in summary
+    assert "No loss was trained" in summary
+    assert "uncapped" not in summary

@@ -10,10 +10,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from rul_jax import metrics
-from rul_jax._arrays import errors, floats, on_host, sum_by_group
+from rul_jax._arrays import errors, exact, floats, sum_by_group
 from rul_jax.analysis.uncertainty import resample, seed_deviations
 
-_HIGHEST_EXPONENT = 75.0  # so that sums of scores stay within float32
+_HIGHEST_EXPONENT = 75.0  # so that sums of scores stay finite, in float32 too
 
 
 def score_surface(
@@ -91,8 +91,8 @@ def scores_by_side(
     ``scales`` holds the early ones and the late ones. The mean over groups is that over cases.
     """
     count = int(groups.max()) + 1
-    with on_host():
-        totals = np.asarray(_by_side(errors, weights, groups, scales, count), float)
+    with exact():  # so that the order of the cases cannot decide a tie
+        totals = np.asarray(_by_side(errors.astype(float), weights, groups, scales, count), float)
     return totals * count / len(groups)
 
 

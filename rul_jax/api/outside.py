@@ -83,6 +83,8 @@ def results_beside(name: str, found: Predicted, others: Sequence[Results]) -> di
         require(is_clear, f"{name} fits the test units of several runs; add a target column")
         scoring = dataclasses.replace(like.scoring, metrics={}, axes=("rmse", "score"))
     elif found.targets is None or any(len(other.table) > 1 for other in others):
+        has_test = any(other.truth.test.size for other in others)
+        require(has_test or not others, f"{name} is taken as test predictions, but no run has any")
         raise InputError(
             f"{name} does not fit any run's test units: it needs a prediction for each, by "
             "a unit column or in their order, and any targets must be the run's"
@@ -102,17 +104,9 @@ def _aligned(name: str, found: Predicted, like: Results) -> Predicted | None:
     rul, scoring = like.truth.test, like.scoring
     if found.predictions.shape[1] != len(rul):
         return None
-    order = np.arange(len(rul))
-    if found.units is not None:
-        ours, theirs = np.array(as_names(like.units.test)), np.array(as_names(found.units))
-        order[np.argsort(ours, kind="stable")] = np.argsort(theirs, kind="stable")
-        if not np.array_equal(ours, theirs[order]):
-            return None
-    elif found.targets is None and like.data.test_reordered:
-        raise InputError(
-            f"{name} has no unit ids, and the run sorted its test table's units, so their order is "
-            "not known; give a table with a unit column"
-        )
+    order = _order_of(name, found, like)
+    if order is None:
+        return None
     known = scoring.targets(rul)
     if found.targets is not None and not np.allclose(
         scoring.targets(found.targets[order]), known, 1e-4
@@ -121,3 +115,25 @@ def _aligned(name: str, found: Predicted, like: Results) -> Predicted | None:
     # The run's own predictions stop at the cap, so these must not count as late for passing it.
     clipped = np.clip(found.predictions[:, order], *scoring.bounds(scoring.cap))
     return found._replace(predictions=clipped, targets=rul, units=list(like.units.test))
+
+
+def _order_of(name: str, found: Predicted, like: Results) -> np.ndarray | None:
+    """The table's row for each test case: by unit, and within a unit by label."""
+    order = np.arange(len(like.truth.test))
+    if found.units is None:
+        require(
+            found.targets is not None or not like.data.test_reordered,
+            f"{name} has no unit ids, and the run sorted its test table's units, so their order is "
+            "not known; give a table with a unit column",
+        )
+        return order
+    ours, theirs = np.array(as_names(like.units.test)), np.array(as_names(found.units))
+    if not np.array_equal(np.sort(ours), np.sort(theirs)):
+        return None
+    require(
+        found.targets is not None or len(set(ours)) == len(ours),
+        f"{name} has several rows for a unit; add a target column to tell them apart",
+    )
+    labels = order if found.targets is None else found.targets
+    order[np.lexsort((like.truth.test, ours))] = np.lexsort((labels, theirs))
+    return order

@@ -1,20 +1,23 @@
 """`Results` from predictions that were made by any other code."""
 
+__lazy_modules__ = ["scipy.optimize"]
+
 import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
 
 from rul_jax.errors import InputError, require
 from rul_jax.labels import CAP_NOTE, cap_in, checked_array, scales_for
 from rul_jax.report.notebook import DisplayedResults
 from rul_jax.results.results import Results
 from rul_jax.results.splits import Source, Units, as_names
-from rul_jax.results.table import Role, shifts_of
+from rul_jax.results.table import Role, shifts_of, usual_shifts
 from rul_jax.scoring import Predictions, Scoring, Truth
 from rul_jax.settings import NASA_SCALES, REFERENCE_CAP, RESERVED_COLUMNS, Settings
 
@@ -62,6 +65,7 @@ def from_predictions(
         axes=axes,
         max_late=max_late,
     )
+    require(units is not None, "give each row's unit, since intervals resample whole units")
     validation, rul, ids = _split("", predictions, targets, units)
     tested, test_rul, test_ids = _test_split(test, validation)
     of_cases = Units.from_ids(ids, rul, _folds(folds, ids), test_ids)
@@ -71,7 +75,7 @@ def from_predictions(
     table = _points(points, len(validation), mse)
     numeric = table.select_dtypes("number").columns.tolist()
     others = [x for x in table if x not in (*numeric, *RESERVED_COLUMNS)]
-    table, members = _with_shifts(table, Predictions(validation, tested[:, None]), scoring)
+    table, members = _with_shifts(table, Predictions(validation, tested[:, None]), rul, scoring)
     notes = [CAP_NOTE.format(noticed)] if noticed else []
     results = DisplayedResults.from_points(
         table,
@@ -123,7 +127,7 @@ def _test_split(test: Sequence[ArrayLike] | None, validation: np.ndarray) -> tup
     require(is_pair, "test must be (predictions, targets), or (predictions, targets, units)")
     values, rul, ids = _split("test ", *test)
     require(len(values) == points, f"there are {points} points, but {len(values)} in the test")
-    require(values.shape[1] in (1, seeds), f"the test needs {seeds} seeds, or one ensemble")
+    require(values.shape[1] in (1, seeds), "the test needs the validation's seeds, or one ensemble")
     return values, rul, ids.tolist()
 
 
@@ -131,13 +135,13 @@ def _folds(folds: ArrayLike | None, ids: np.ndarray) -> np.ndarray:
     if folds is None:
         return np.zeros(len(ids), int)
     folds = np.asarray(folds)
-    is_valid = folds.shape == ids.shape and folds.dtype.kind in "iu"
+    is_valid = folds.shape == ids.shape and folds.dtype.kind in "iuf" and not (folds % 1).any()
     require(is_valid, "folds needs a whole number for each row")
     split = pd.Series(folds).groupby(ids).nunique() > 1
     require(
         not split.any(), f"unit {split.idxmax()} is in several folds, which leaks; split by unit"
     )
-    return folds
+    return folds.astype(int)
 
 
 def _scoring(asked: Settings, cap: float, longest: float) -> Scoring:
@@ -165,7 +169,8 @@ def _points(points: Any, count: int, mse: int | None) -> pd.DataFrame:
         table = pd.DataFrame(index=range(count)) if points is None else pd.DataFrame(points)
     except (ValueError, TypeError) as error:
         raise InputError(f"points must be a frame, or map names to columns: {error}") from error
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=str).infer_objects()
+    table = table.reset_index(drop=not any(table.index.names))
+    table = table.rename(columns={0: "name"} if list(table) == [0] else str).infer_objects()
     require(len(table) == count, f"points has {len(table)} rows, but there are {count} points")
     taken = [x for x in table if x in _TAKEN or x.startswith(("val_", "test_"))]
     require(not taken, f"the results have their own column {', '.join(taken)}; rename yours")
@@ -175,18 +180,36 @@ def _points(points: Any, count: int, mse: int | None) -> pd.DataFrame:
 
     table = table.assign(status="ok", role=Role.MODEL.value, candidate=True)
     if mse is not None:
-        is_position = isinstance(mse, numbers.Integral) and not isinstance(mse, bool)
+        is_position = np.ndim(mse) == 0 and np.asarray(mse).dtype.kind in "iu"
         require(is_position and -count <= mse < count, f"mse is a point's position, not {mse!r}")
-        table.loc[mse % count, ["loss", "role"]] = "mse", Role.MSE.value
+        table.loc[int(mse) % count, ["loss", "role"]] = "mse", Role.MSE.value
     return table
 
 
 def _with_shifts(
-    table: pd.DataFrame, members: Predictions, scoring: Scoring
+    table: pd.DataFrame, members: Predictions, rul: np.ndarray, scoring: Scoring
 ) -> tuple[pd.DataFrame, Predictions]:
     mse = np.flatnonzero(table.role == Role.MSE)
     if not len(mse):
         return table, members
-    rows, moved = shifts_of(table.iloc[mse], members.take(mse), None, scoring.time_scale)
+    shifts = _shifts_for(members.validation[mse] - scoring.targets(rul), scoring)
+    rows, moved = shifts_of(table.iloc[mse], members.take(mse), shifts, scoring.time_scale)
     together = pd.concat([table, rows.assign(candidate=False)], ignore_index=True)
     return together, Predictions.concatenate([members, moved])
+
+
+def _shifts_for(errors: np.ndarray, scoring: Scoring) -> list[float]:
+    """The usual shifts; and for a model so biased that they fall short, more up to its best."""
+    usual = usual_shifts(scoring.time_scale)
+    if not np.isfinite(errors).all():
+        return usual
+
+    def log_score(shift: float) -> float:
+        moved = errors + shift
+        return logsumexp(np.maximum(-moved / scoring.early_scale, moved / scoring.late_scale))
+
+    edge = min(usual[0], usual[-1], key=log_score)
+    if log_score(edge) >= log_score(0.99 * edge):  # the score is convex, so its least is within
+        return usual
+    best = minimize_scalar(log_score, bounds=(-errors.max(), -errors.min())).x
+    return sorted([*usual, *np.linspace(edge, best, 11)[1:].tolist()])

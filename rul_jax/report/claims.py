@@ -8,7 +8,7 @@ from rul_jax.results.results import Results
 from rul_jax.results.table import Role, spelt, valid, varying
 from rul_jax.study.power import size_for
 
-NO_MSE = "No valid point is an MSE model, so there is no simpler way to hold this against."
+NO_MSE = "No valid point is the MSE model (mse=), so there is no simpler way to hold this against."
 ONE_SEED = " With one seed, that holds for these very networks, and other seeds may differ."
 _SMALLEST_OF_INTEREST = 0.01  # the gain that the verdict plans for, where it found less
 
@@ -116,7 +116,7 @@ def _on_axis(results: Results, axis: str, pick: str | int | None) -> str:
 def verdict(results: Results) -> str:
     """Whether training on the loss beats simply moving the MSE model's predictions."""
     found = results.versus()
-    if found is None:
+    if found is None or valid(results.candidates, Role.MODEL).empty:
         return "No loss was trained that could be held against a shift of the MSE model."
     if found.has_too_few:
         return (

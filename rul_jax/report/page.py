@@ -107,7 +107,7 @@ def write_page(
         write_csv(results.table.reset_index(names="row"), folder / "tables" / "points.csv")
 
     x, y = map(tables.title, results.scoring.axes)
-    subject = f"{x} against {y}" if results.is_validated else "models trained on all units"
+    subject = f"{x} against {y}" if results.is_validated else "models on the test units"
     page = _template("results.html").render(
         title=f"{tables.data_name(results)}: {subject}",
         results=results,

@@ -23,7 +23,7 @@ def frontier(results: Results) -> str:
 def picks(results: Results) -> str:
     """How the advised row did on the test units, or else on validation."""
     if not results.is_validated:
-        return f"Points that were trained on all units: {results.table.candidate.sum()}."
+        return f"Points with no validation units: {results.table.candidate.sum()}."
     part, where = ("test", "test") if results.truth.test.size else ("val", "validation")
     metrics = results.table[[f"{part}_rmse", f"{part}_score"]]
     rmse, score = map(number, metrics.loc[results.best_trained])

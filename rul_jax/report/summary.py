@@ -78,7 +78,8 @@ def legend(results: Results) -> str:
     first, second = results.scoring.axes
     named = results.picks | results.baselines
     when = "" if results.truth.weights is None else ", all through their lives"
-    tested = "the ensemble" if results.scoring.ensemble else "single models"
+    are_single = ("test", "single") in results.splits and not results.scoring.ensemble
+    tested = "single models" if are_single else "the ensemble"
     sentences = [
         f"The picks {first} and {second} are the lowest in those metrics on validation.",
         *(meaning for name, meaning in _MEANINGS.items() if name in named),

@@ -1,7 +1,6 @@
 """Tables for the terminal, Markdown, LaTeX and HTML. Users' text stays text in each."""
 
 import itertools
-import math
 import re
 from pathlib import PurePath
 
@@ -132,14 +131,13 @@ def picks(results: Results) -> pd.DataFrame:
 
 
 def uncapped(results: Results) -> pd.DataFrame:
-    """The same against uncapped labels; empty where there is no cap, or validation is in service.
+    """The same against uncapped labels; empty where none is capped, or validation is in service.
 
     In service, units are scored from new, when the life beyond the cap would swamp any score.
     """
-    if (
-        not (results.is_validated and math.isfinite(results.scoring.cap))
-        or results.truth.weights is not None
-    ):
+    truth = results.truth
+    is_any_capped = any((rul > results.scoring.cap).any() for rul in (truth.validation, truth.test))
+    if not (results.is_validated and is_any_capped) or truth.weights is not None:
         return pd.DataFrame()
     metrics = _metrics(results, ["rmse", "score"], "_uncapped")
     names = {"pick, with uncapped labels": _named_rows(results).to_numpy()} if metrics else {}

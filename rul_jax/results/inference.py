@@ -67,6 +67,9 @@ def assess_gain(ours: Choice, theirs: Choice, metric: str, level: float = LEVEL)
     place = cases.match(theirs.split.cases)
     assert place is not None
     sides = ours.side(metric), theirs.side(metric, place)
+    first, second = (side.metrics for side in sides)
+    if first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=0):
+        sides = sides[0], sides[0]  # the same errors, summed in another order
     transform = np.sqrt if metric == "rmse" else np.asarray
     with np.errstate(invalid="ignore", over="ignore"):
         gain = measure_gain(*sides, groups=cases.groups, transform=transform, level=level)

@@ -17,7 +17,7 @@ from rul_jax.results.splits import Split
 from rul_jax.results.table import TRAINED, Role, compared, spelt, valid, varying, with_frontier
 from rul_jax.scoring import evaluate
 
-NO_VALIDATION = "This run trained on all units, so it has no validation metrics and no picks."
+NO_VALIDATION = "There are no validation units, so there are no validation metrics and no picks."
 
 _WORTHWHILE = 0.05  # a gain over a rule that is taken even where the data cannot confirm it
 _RULES = {"age": "age alone", "threshold": "a straight line to the threshold"}
@@ -53,7 +53,7 @@ class Results(Record):
 
     def require_validation(self) -> None:
         """Refuse what cannot be done without validation units."""
-        require(self.is_validated, f"{NO_VALIDATION} Sweep again with folds.")
+        require(self.is_validated, f"{NO_VALIDATION} A sweep has them if it has folds.")
 
     def with_metrics(
         self, metrics: Mapping[str, Callable] | None = None, axes: Sequence[str] | None = None

@@ -53,16 +53,20 @@ def with_frontier(table: pd.DataFrame, scoring: Scoring) -> pd.DataFrame:
     return table.assign(on_frontier=on_frontier(table[scoring.columns].where(competes), scoring))
 
 
+def usual_shifts(span: float) -> list[float]:
+    """41 shifts, densest near zero, that reach a quarter of the ``span`` either way."""
+    evenly = np.linspace(-1, 1, 41)
+    return (span / 4 * evenly * np.abs(evenly)).tolist()
+
+
 def shifts_of(
     point: pd.DataFrame, predictions: Predictions, shifts: Sequence[float] | None, span: float
 ) -> tuple[pd.DataFrame, Predictions]:
     """The shift baseline of one point: a row for each constant that is added to its predictions.
 
-    By default there are 41, densest near zero, that reach a quarter of the ``span`` either way.
+    By default those are the `usual_shifts`.
     """
-    if shifts is None:
-        evenly = np.linspace(-1, 1, 41)
-        shifts = (span / 4 * evenly * np.abs(evenly)).tolist()
+    shifts = usual_shifts(span) if shifts is None else shifts
     rows = point.iloc[[0] * len(shifts)].assign(method="shift", shift=shifts, role=Role.SHIFT.value)
     moved = (np.add.outer(np.array(shifts, x.dtype), x[0]) for x in predictions)
     return rows, Predictions(*moved)

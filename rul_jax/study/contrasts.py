@@ -76,7 +76,7 @@ def contenders_of(entry: Entry, pick: str) -> list[Contender]:
             best = int(rows[f"val_{pick}"].idxmin())
             found.append(Contender(entry, name, rows.index.tolist(), best, loss))
             continue
-        swept = varying(rows, [*results.constants, "shift"])
+        swept = varying(rows, [*results.static_parameters, *results.constants, "shift"])
         for row, point in rows.iterrows():
             found.append(
                 Contender(entry, f"{name} {spelt(point, swept)}".strip(), [row], row, loss)

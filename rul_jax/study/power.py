@@ -28,6 +28,7 @@ def size_for(results: Results, gain: float, chance: float, against: str, metric:
         f"chance must be from 0.5 to under 1, not {chance!r}",
     )
     found, failures = results.versus(against, metric), results.failures
+    require(found or "MSE" in results.baselines, "no valid point is the MSE model (mse=) to shift")
     if found is None:
         raise InputError(f"there is no trained candidate to hold against {against}")
     require(not found.has_too_few, f"{failures} failures are too few to show how gains vary")
