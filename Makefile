@@ -11,7 +11,7 @@ test: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	. $(BIN)/activate && pytest --nbmake --numprocesses 2 --dist loadfile
+	. $(BIN)/activate && pytest --nbmake --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 $(VENV)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

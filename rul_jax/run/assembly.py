@@ -91,7 +91,7 @@ def _units(problem: Problem) -> Units:
     train, test, folds = problem.data.train, problem.data.test, problem.folds
     return Units(
         validation=train.units[folds.validated].tolist(),
-        of_case=np.indices(folds.cuts.shape)[0, ...],
+        of_case=np.indices(folds.cuts.shape)[0],
         ages=train.true_age[folds.cuts].astype(np.float32),
         life=train.life[folds.validated],
         fold=folds.held_out,

@@ -119,7 +119,7 @@ def run_of(stored: Stored) -> Run:
     described = {name: origin.pop(name) for name in Source._fields if name != "origin"}
     units = Units(
         validation=info["val_units"],
-        of_case=np.indices(arrays["val_rul"].shape)[0, ...],
+        of_case=np.indices(arrays["val_rul"].shape)[0],
         lives=Lives(**_within("lives/", arrays)),
         test=info["test_units"],
         **{name: arrays[f"val_{name}"] for name in _OF_UNITS},

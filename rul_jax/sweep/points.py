@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -95,7 +95,7 @@ def parse_values(name: str, values: Any) -> list[float]:
 def _parse_range(text: str) -> list[float]:
     low, high, count = text.removesuffix(":log").split(":")
     _require_size(int(count))
-    space = cast(Callable, np.geomspace if text.endswith(":log") else np.linspace)
+    space = np.geomspace if text.endswith(":log") else np.linspace
     with np.errstate(all="raise"):
         return [_tidy(value) for value in space(float(low), float(high), int(count))]
 
