@@ -1,7 +1,5 @@
 """`Results` from predictions that were made by any other code."""
 
-__lazy_modules__ = ["scipy.optimize"]
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize_scalar
 from scipy.special import logsumexp
 
 from rul_jax.errors import InputError, require
@@ -17,7 +14,7 @@ from rul_jax.labels import CAP_NOTE, cap_in, checked_array, scales_for
 from rul_jax.report.notebook import DisplayedResults
 from rul_jax.results.results import Results
 from rul_jax.results.splits import Source, Units, as_names
-from rul_jax.results.table import Role, shifts_of, usual_shifts
+from rul_jax.results.table import Role, best_shift, shifts_of, usual_shifts
 from rul_jax.scoring import Predictions, Scoring, Truth
 from rul_jax.settings import NASA_SCALES, REFERENCE_CAP, RESERVED_COLUMNS, Settings
 
@@ -211,5 +208,5 @@ def _shifts_for(errors: np.ndarray, scoring: Scoring) -> list[float]:
     edge = min(usual[0], usual[-1], key=log_score)
     if log_score(edge) >= log_score(0.99 * edge):  # the score is convex, so its least is within
         return usual
-    best = minimize_scalar(log_score, bounds=(-errors.max(), -errors.min())).x
+    best = best_shift(lambda shifts: [*map(log_score, shifts)], errors)
     return sorted([*usual, *np.linspace(edge, best, 11)[1:].tolist()])

@@ -131,7 +131,7 @@ class Branch(Trainer):
         trunk = self.grow_trunk(recipe, constants, key, rows)
         # Which rows are sampled jumps with the constants, so solve on what the sample stands for.
         places = np.arange(0, len(rows.pool), max(len(rows.pool) // _ALL_ROWS, 1))
-        is_real = jax.numpy.less(places, rows.size)
+        is_real = places < rows.size
         everyone = Sample(rows.pool[places], is_real / is_real.sum(), trunk.sample.error)
         # JAX differentiates a solve as if it had converged, and one cut short amplifies rounding.
         solve = functools.partial(solve_last_layer, recipe, cg_steps=_UNTIL_CONVERGED)

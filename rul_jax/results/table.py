@@ -1,6 +1,6 @@
 """The table of results, which has a row for each way of predicting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -57,6 +57,16 @@ def usual_shifts(span: float) -> list[float]:
     """41 shifts, densest near zero, that reach a quarter of the ``span`` either way."""
     evenly = np.linspace(-1, 1, 41)
     return (span / 4 * evenly * np.abs(evenly)).tolist()
+
+
+def best_shift(scores_at: Callable[[np.ndarray], Any], errors: np.ndarray) -> float:
+    """The shift of some errors with the least score, given a function that scores many shifts."""
+    low, high = -errors.max(), -errors.min()
+    for _ in range(6):  # the score is convex in the shift, so each round narrows it tenfold
+        shifts = np.linspace(low, high, 21)
+        best = int(np.argmin(scores_at(shifts)))
+        low, high = shifts[max(best - 1, 0)], shifts[min(best + 1, 20)]
+    return float(shifts[best])
 
 
 def shifts_of(

@@ -75,7 +75,7 @@ class Ranking(NamedTuple):
         others = np.delete(np.arange(len(self.names)), leader)
         likely = (self.probabilities[others] >= LIKELY).mean((1, 2))
         if likely.any():
-            return f"That changes the ranking: {self._where(int(others[likely.argmax()]))}"
+            return f"That changes the ranking: {self._where(others[likely.argmax()])}"
         lost = np.mean(self.winners != self.names[leader])
         if not lost:
             least = min(self.probabilities[leader].min(), 0.99)

@@ -12,6 +12,7 @@ from rul_jax.analysis.uncertainty import bundled
 from rul_jax.errors import require
 from rul_jax.results.results import Results
 from rul_jax.results.splits import FEW_FAILURES, Split
+from rul_jax.results.table import best_shift
 from rul_jax.study.ranking import Ranking, rank
 
 _EXPONENTIAL = ["nasa_score", "mean_nasa_score", "phm2021_score"]
@@ -103,11 +104,7 @@ def _shifts(p: np.ndarray, t: np.ndarray, scales: dict) -> pd.DataFrame:
 
         return jax.numpy.stack(jax.lax.map(both, shifts), axis=1)
 
-    low, high = (t - p).min(), (t - p).max()
-    for _ in range(6):  # the score is convex in the shift, so each round narrows it tenfold
-        shifts = np.linspace(low, high, 21)
-        best = int(np.argmin(at(shifts, p, t)[:, 1]))
-        low, high = shifts[max(best - 1, 0)], shifts[min(best + 1, 20)]
-    shifts = np.linspace(np.mean(t - p), shifts[best], 21)
+    best = best_shift(lambda shifts: at(shifts, p, t)[:, 1], p - t)
+    shifts = np.linspace(np.mean(t - p), best, 21)
     table = pd.DataFrame(np.asarray(at(shifts, p, t)), columns=["rmse", "nasa_score"])
     return table.set_axis(shifts).reset_index(names="shift")

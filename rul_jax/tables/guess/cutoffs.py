@@ -36,7 +36,7 @@ def piles_of(ends: np.ndarray, last_time: float, step: float) -> Iterator[Pile]:
     for i in np.argsort(-counts, kind="stable")[:_MOST_PILES]:
         distances = np.abs(ago[ago != places[i]] - places[i])
         stands_out = counts[i] >= max(4, 3 * np.sum(distances == 1))
-        if stands_out and _chance(int(counts[i]), distances, sides=2) < _CHANCE**2 / len(places):
+        if stands_out and _chance(counts[i], distances, sides=2) < _CHANCE**2 / len(places):
             yield Pile(float(ends[ago == places[i]].max()), int(counts[i]))
 
 

@@ -150,8 +150,8 @@ def _is_scaled_by_unit(every: Statistics) -> bool:
 
     def is_pinned(end: str, levels: tuple[int, ...]) -> bool:
         """A share of the first reading starts at 1, and a clipped reading rests at its bound."""
-        is_reached_later = bool(np.mean(own["first"] != own[end]) > 0.5)
-        is_met_once = bool(np.median(own[f"rows at {end}"]) < 2)
+        is_reached_later = np.mean(own["first"] != own[end]) > 0.5
+        is_met_once = np.median(own[f"rows at {end}"]) < 2
         return is_reached_later and is_met_once and any(np.all(own[end] == x) for x in levels)
 
     spans_one = np.all(own["max"] == 1) and np.isin(own["min"], [0, -1]).all() and is_continuous
