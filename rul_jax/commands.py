@@ -26,13 +26,13 @@ _HEADINGS = {
     "elasticities": "Percent change in the validation score per percent added to a scale",
     "winners": "The best point, over scales from a third to three times the run's",
     "sobol": "Shares of variance over the grid (Sobol indices)",
-    "derivatives": "Derivatives through training, where finite differences confirm them",
+    "derivatives": "Derivatives of the pick's validation metrics by its constants",
 }
 
 
 _NO_DERIVATIVES = (
     "No derivatives through training are given, since they would be wrong where a gradient jumps, "
-    "as that of nasa does. A smooth loss, such as asymmetric_mse or linex, has them."
+    "as that of nasa does. The default method, branch, has derivatives for every loss."
 )
 
 
@@ -116,7 +116,7 @@ def sensitivity(folder: str, **options: Any) -> None:
         if options:
             raise
         found = questions.sensitivity(run)
-        skipped = f"No derivatives through training (see --pick and --data): {error}.\n"
+        skipped = f"No derivatives (see --pick and --data): {error}.\n"
     if found.derivatives is not None and found.derivatives.empty:
         skipped = f"{_NO_DERIVATIVES}\n"
     tables = page.sensitivity_tables(found)

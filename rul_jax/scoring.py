@@ -1,4 +1,4 @@
-"""From predictions to metrics: many sets of predictions at once, in float64."""
+"""From predictions to metrics: many sets of predictions at once, and on the host in float64."""
 
 import functools
 import math
@@ -23,7 +23,8 @@ METRICS = ("rmse", "score", "mae", "bias", "late")
 """The metrics that all results have."""
 
 _PICKS = ("knee", "limit", "shift", "MSE")  # an axis lends its name to a pick, so these are taken
-_BLOCK = 2**23  # predictions scored in one call, which bounds the scratch space
+_BLOCK = 2**18  # predictions scored in one call
+_MOST_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -112,17 +113,40 @@ class Scoring:
         Where units differ in their number of cases, lay all cases along the last axis and give the
         ``unit`` of each. The axis before it then holds repeated predictions of the same cases.
         """
+        shared = self.weighted(rul, weights), self.scales, unit
+        units = 0 if unit is None else int(unit.max()) + 1
+        # Blocks have one size whatever the number of rows, so that more rows compile nothing.
+        rows = int(np.clip(_BLOCK // max(predictions[0].size, 1), 1, _MOST_ROWS))
+
+        def block(start: int) -> UnitMetrics:
+            own = predictions.take(range(start, start + rows), axis=0, mode="clip")
+            with exact():
+                found = jax.device_get(_by_unit(own, *shared, units))
+            return UnitMetrics(*(values[: len(predictions) - start] for values in found))
+
+        blocks = [*map(block, range(0, len(predictions), rows))]
+        return UnitMetrics(*map(np.concatenate, zip(*blocks, strict=True)))
+
+    def weighted(self, rul: np.ndarray, weights: np.ndarray | None = None) -> "Targets":
+        """Labels, ready for `case_metrics`."""
         weights = np.ones(rul.shape) if weights is None else weights
         below_cap = rul < float(self.cap)  # a label at the cap says only "at least this"
-        shared = self.targets(rul), weights, below_cap, self.scales, unit
-        units = 0 if unit is None else int(unit.max()) + 1
-        rows = max(_BLOCK // max(predictions[0].size, 1), 1)
-        with exact():
-            blocks = [
-                jax.device_get(_by_unit(predictions[start : start + rows], *shared, units))
-                for start in range(0, len(predictions), rows)
-            ]
-        return UnitMetrics(*map(np.concatenate, zip(*blocks, strict=True)))
+        share_below = np.sum(weights * below_cap, dtype=float) / max(rul.size, 1)
+        return Targets(self.targets(rul), weights, below_cap / max(share_below, 1e-30))
+
+    @property
+    def uncapped(self) -> "Scoring":
+        """The same, against the labels as the data gives them."""
+        return replace(self, cap=math.inf)
+
+
+class Targets(NamedTuple):
+    """Capped labels with their weights."""
+
+    values: Float[np.ndarray, "*cases"]
+    weights: Float[np.ndarray, "*cases"]
+    late_weights: Float[np.ndarray, "*cases"]
+    """A further factor, which makes the share late one of the labels below the cap."""
 
 
 class Truth(NamedTuple):
@@ -181,42 +205,51 @@ class UnitMetrics(NamedTuple):
         return dict(zip(METRICS, [np.sqrt(mse), *others], strict=True))
 
 
+def case_metrics(predictions: Array, targets: Targets, scales: Mapping[str, Any]) -> UnitMetrics:
+    """Each case's weighted term of each metric."""
+    p, t = jnp.broadcast_arrays(predictions, targets.values)
+    d = p - t
+    is_late = jnp.heaviside(d, 0) * targets.late_weights
+    terms = d**2, metrics.nasa_terms(p, t, **scales), abs(d), d, is_late
+    return UnitMetrics(*(jnp.where(targets.weights > 0, targets.weights * x, 0) for x in terms))
+
+
 @functools.partial(jax.jit, static_argnames="units")
 def _by_unit(
-    predictions: Array,
-    targets: Array,
-    weights: Array,
-    below_cap: Array,
-    scales: dict,
-    unit: Array | None,
-    units: int,
+    predictions: Array, targets: Targets, scales: dict, unit: Array | None, units: int
 ) -> UnitMetrics:
-    late_weights = below_cap / jnp.maximum((weights * below_cap).mean(), 1e-30)
-
     def reduce(terms: Array) -> Array:
-        weighted = jnp.where(weights > 0, weights * terms, 0)
         if unit is None:
-            return weighted.mean(-1)
-        return sum_by_group(weighted.mean(-2), unit, units) * (units / len(unit))
+            return terms.mean(-1)
+        return sum_by_group(terms.mean(-2), unit, units) * (units / len(unit))
 
-    def one_row(row: Array) -> list[Array]:
-        p, t = jnp.broadcast_arrays(row.astype(float), targets)
-        d = p - t
-        is_late = jnp.heaviside(d, 0) * late_weights
-        return [*map(reduce, (d**2, metrics.nasa_terms(p, t, **scales), abs(d), d, is_late))]
+    def one_row(row: Array) -> UnitMetrics:
+        return UnitMetrics(*map(reduce, case_metrics(row.astype(float), targets, scales)))
 
-    return UnitMetrics(*jax.lax.map(one_row, predictions))
+    return jax.lax.map(one_row, predictions)
 
 
-def evaluate(predictions: Predictions, truth: Truth, scoring: Scoring) -> pd.DataFrame:
+Means = Float[np.ndarray, "rows 2 metrics"]
+"""Each row's pooled `UnitMetrics` on validation, capped and uncapped, where they are known."""
+
+
+def unknown_means(rows: int) -> Means:
+    """Those of rows that have yet to be scored."""
+    return np.full((rows, 2, len(METRICS)), np.nan)
+
+
+def evaluate(
+    predictions: Predictions, truth: Truth, scoring: Scoring, known: Means | None = None
+) -> pd.DataFrame:
     """A row of metrics for each row of predictions; NaN where there are no such units.
 
     ``val_*`` pools the errors of all seeds, and its score is a mean. The ``test_*`` score is a sum.
+    ``known`` means are used where they are finite, and so not where float32 has overflown.
     """
     members = predictions.test
     if scoring.ensemble:
         members = members.mean((1, 2), keepdims=True)
-    validated = validation_metrics(predictions.validation, truth, scoring)
+    validated = validation_metrics(predictions.validation, truth, scoring, known)
     tested = member_test_metrics(members, truth, scoring)
     return pd.DataFrame(validated | {name: x.mean((1, 2)) for name, x in tested.items()})
 
@@ -227,10 +260,13 @@ def on_frontier(table: pd.DataFrame, scoring: Scoring) -> np.ndarray:
 
 
 def validation_metrics(
-    predictions: Float[np.ndarray, "rows seeds *cases"], truth: Truth, scoring: Scoring
+    predictions: Float[np.ndarray, "rows seeds *cases"],
+    truth: Truth,
+    scoring: Scoring,
+    known: Means | None = None,
 ) -> dict[str, Float[np.ndarray, " rows"]]:
     """The ``val_*`` columns."""
-    return {f"val_{name}": x for name, x in _pooled(predictions, truth, scoring).items()}
+    return {f"val_{name}": x for name, x in _pooled(predictions, truth, scoring, known).items()}
 
 
 def member_test_metrics(
@@ -244,24 +280,31 @@ def member_test_metrics(
     return {f"test_{name}": values.reshape(members) for name, values in found.items()}
 
 
-def _pooled(predictions: np.ndarray, truth: Truth, scoring: Scoring) -> dict[str, np.ndarray]:
+def _pooled(
+    predictions: np.ndarray, truth: Truth, scoring: Scoring, known: Means | None = None
+) -> dict[str, np.ndarray]:
     """Every metric of each row, over all seeds and validation cases."""
     rul, unknown = truth.validation, np.full(len(predictions), np.nan)
+    known = unknown_means(len(predictions)) if known is None else known.copy()
 
-    def standard(scoring: Scoring, *, is_known: bool) -> dict[str, np.ndarray]:
+    def standard(scoring: Scoring, means: np.ndarray, *, is_known: bool) -> dict[str, np.ndarray]:
         if not is_known:
             return dict.fromkeys(METRICS, unknown)
-        by_unit = predictions.reshape(*predictions.shape[:2], -1, rul.shape[-1])
-        return scoring.by_unit(by_unit, rul, truth.weights).pooled((1, 2))
+        if (missing := ~np.isfinite(means).all(1)).any():
+            rows = predictions if missing.all() else predictions[missing]
+            by_unit = rows.reshape(*rows.shape[:2], -1, rul.shape[-1])
+            found = scoring.by_unit(by_unit, rul, truth.weights)
+            means[missing] = np.transpose([values.mean((1, 2)) for values in found])
+        return UnitMetrics(*means.T).pooled(())
 
     def custom(name: str, metric: Callable) -> np.ndarray:
         targets = truth.evenly(scoring.targets(rul))
         return np.array([_custom(name, metric, truth.evenly(row), targets) for row in predictions])
 
-    found = uncapped = standard(scoring, is_known=rul.size > 0)
+    found = uncapped = standard(scoring, known[:, 0], is_known=rul.size > 0)
     if math.isfinite(scoring.cap) or truth.is_censored:
         is_known = rul.size > 0 and not truth.is_censored
-        uncapped = standard(replace(scoring, cap=math.inf), is_known=is_known)
+        uncapped = standard(scoring.uncapped, known[:, 1], is_known=is_known)
     found = found | {f"{name}_uncapped": uncapped[name] for name in ("rmse", "score")}
     at_hand = {name: metric for name, metric in scoring.metrics.items() if metric}
     return found | {k: custom(k, metric) if rul.size else unknown for k, metric in at_hand.items()}

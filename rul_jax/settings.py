@@ -104,6 +104,9 @@ class Protocol:
     )
     clip_predictions: bool = _option(True, "keep predictions between 0 and the cap")
     ensemble: bool = _option(True, "test the mean of all folds and seeds, not single models")
+    fine_tune: bool = _option(
+        False, "with branch, also train each point's network by gradient steps"
+    )
 
     validation: str = _option(
         "auto",

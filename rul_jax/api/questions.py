@@ -9,6 +9,7 @@ from rul_jax.report import summary
 from rul_jax.results.results import Results
 from rul_jax.run.derivatives import training_derivatives
 from rul_jax.run.folder import holds_run, open_results, open_run
+from rul_jax.run.implicit import has_derivatives, implicit_derivatives, is_solved
 from rul_jax.run.report import write_run_page
 from rul_jax.run.run import Run
 from rul_jax.study.power import Power, size_for
@@ -40,16 +41,22 @@ def sensitivity(
 ) -> Sensitivity:
     """How metrics and rankings move with the constants.
 
-    With ``derivatives``, a `Run`'s ``pick`` is trained again to differentiate through its training.
-    That reads the run's data from where it was, unless ``data`` is given.
+    A ``pick`` that ``branch`` has solved gets derivatives at once. With ``derivatives``, any other
+    is trained again to differentiate through its training. That reads the run's data from where it
+    was, unless ``data`` is given.
     """
-    if not derivatives:
-        return study_scoring(open_results(run))
-    run = open_run(run)
+    run = open_run(run) if derivatives else open_results(run)
     found = study_scoring(run)
-    return found._replace(
-        derivatives=training_derivatives(run, training_data(run.data, data), pick)
-    )
+    if not isinstance(run, Run):
+        return found
+    row = run.row(pick)
+    if has_derivatives(run, row) or (derivatives and is_solved(run, row)):
+        return found._replace(derivatives=implicit_derivatives(run, row))
+    if derivatives:
+        return found._replace(
+            derivatives=training_derivatives(run, training_data(run.data, data), row)
+        )
+    return found
 
 
 def power(

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rul_jax.methods.checks import health_metrics, status_of
-from rul_jax.scoring import Predictions, Scoring
+from rul_jax.scoring import Means, Predictions, Scoring, unknown_means
 from rul_jax.sweep import Members, Sweep
 from rul_jax.sweep.warm_start import named_leaves
 from rul_jax.training import Constants, Recipe, Rows, Trace, Weights
@@ -45,7 +45,7 @@ class Stage(NamedTuple):
     """The members that one method trained. A row's ``member`` column indexes them."""
 
     weights: dict[str, Float[np.ndarray, "members folds seeds ..."]]
-    """By `leaf_names`."""
+    """By `named_leaves`. A point of `Branch` has just its ``coefficients`` and its ``trunk``."""
     trace: Trace
     """``[member, interval, task]``, averaged over folds and seeds."""
     steps: Int[np.ndarray, " intervals"]
@@ -53,6 +53,11 @@ class Stage(NamedTuple):
     normals: Normals | None = None
     trunks: Mapping[str, np.ndarray] = {}
     """What the members branched from, ``[trunk, fold, seed]``, so that more points can."""
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether each member is a combination of its trunk's outputs, and not a network."""
+        return "coefficients" in self.weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +70,22 @@ class Outcome:
     """A method leaves them unclipped; `combine` clips them."""
     stages: dict[str, Stage] = field(default_factory=dict)
     effort: Effort = Effort()
+    means: Means = field(init=False)
+    """What the device has scored already. A changed copy starts without, so none is stale."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "means", unknown_means(len(self.rows)))
+
+    def scored(self, means: Means) -> "Outcome":
+        """This outcome, with the `means` of its clipped predictions."""
+        self.means[:] = means
+        return self
 
     def take(self, rows: Any) -> "Outcome":
         """Some of the rows, by position."""
         taken = self.rows.iloc[rows].reset_index(drop=True)
-        return dataclasses.replace(self, rows=taken, predictions=self.predictions.take(rows))
+        part = dataclasses.replace(self, rows=taken, predictions=self.predictions.take(rows))
+        return part.scored(self.means[rows])
 
 
 Readout = Callable[[Float[Array, "... size"]], Float[Array, "..."]]
@@ -103,6 +119,15 @@ class Trainer(Method):
         """One member from start to finish, as a pure function that derivatives can go through."""
 
 
+def trunks_of(
+    recipe: Recipe, points: pd.DataFrame
+) -> tuple[pd.DataFrame, Int[np.ndarray, " points"]]:
+    """The distinct values of the constants that all losses share, and which is each point's."""
+    shared = points[recipe.shared_columns]
+    group = shared.groupby(recipe.shared_columns, sort=False).ngroup().to_numpy()
+    return shared.drop_duplicates(), group
+
+
 def logged_steps(steps: int) -> Int[np.ndarray, " intervals"]:
     """`Stage.steps` for one run of `training.fit`."""
     return np.arange(0, steps, log_interval(steps))
@@ -124,7 +149,7 @@ def outcome_of(
         method=name,
         member=np.arange(len(points)),
         status=status_of(sweep, points, members),
-        **health_metrics(sweep, points, members),
+        **health_metrics(sweep, points, members.predictions),
     )
     trace = Trace(*(curve.mean((1, 2)) for curve in fitted.trace))
     stage = Stage(named_leaves(fitted.weights), trace, logged_steps(steps))
@@ -144,4 +169,5 @@ def combine(outcomes: Sequence[Outcome], scoring: Scoring) -> Outcome:
     for outcome in outcomes:
         stages |= outcome.stages
         effort = effort.plus(outcome.effort)
-    return Outcome(rows, predictions, stages, effort)
+    means = np.concatenate([outcome.means for outcome in outcomes])
+    return Outcome(rows, predictions, stages, effort).scored(means)

@@ -1,188 +1,180 @@
-"""``branch``: train one trunk on squared error, and finish a copy of it for every point."""
+"""``branch``: train one trunk, and solve four numbers on its outputs for every point."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rul_jax import losses
-from rul_jax.methods.base import Effort, Outcome, Trainer, logged_steps, outcome_of
+from rul_jax.errors import require
+from rul_jax.methods.base import (
+    Effort,
+    Outcome,
+    Stage,
+    Trainer,
+    logged_steps,
+    outcome_of,
+    trunks_of,
+)
+from rul_jax.methods.checks import health_metrics
+from rul_jax.methods.fine_tune import FineTune
+from rul_jax.methods.points import Start, point_task
 from rul_jax.settings import require_count, require_positive
 from rul_jax.sweep import Fold, Members, Sweep, Task, as_constants
 from rul_jax.sweep.warm_start import named_leaves
 from rul_jax.training import (
     Constants,
+    ExpectileHead,
     Fitted,
     PointHead,
     Recipe,
     Rows,
-    Sample,
     Trace,
     Weights,
-    adamw,
     fit,
-    sample_rows,
-    solve_last_layer,
 )
-from rul_jax.training.optimizer import one_cycle
+from rul_jax.training.combination import (
+    Outputs,
+    combined_network,
+    solve_combination,
+    with_derivatives,
+)
+from rul_jax.training.network import objective_weights, raw_outputs
+from rul_jax.training.sample import sample_pool
 
-_ALL_ROWS = 2**16  # a fleet of over twice as many is thinned evenly
-_UNTIL_CONVERGED = 500
-_SCRATCH_A_ROW = 1024  # bytes that solving the last layer takes, for an ordinary width
+_SAMPLE = 2048
 
-
-class Finish(NamedTuple):
-    """How a branch is finished."""
-
-    steps: int
-    lr_multiplier: float
-    """Its peak learning rate, as a share of the trunk's."""
-    ridge: float
-    """That of `solve_last_layer`."""
-
-
-ON_ROWS = Finish(steps=30, lr_multiplier=0.5, ridge=0.01)
-ON_WINDOWS = Finish(steps=200, lr_multiplier=0.3, ridge=5.0)
-"""A model of windows leans on its weight decay, which an exact last layer would undo. So it gets
-more and gentler steps, and only the layer's strong directions are solved."""
+Leaves = Mapping[str, np.ndarray]
+"""The `named_leaves` of trunks, each ``[trunk, fold, seed]``."""
 
 
 class Trunk(NamedTuple):
-    """A trained model, and the rows on which its branches solve their last layers."""
+    """A trained model with three outputs, and all that its points need to know of it."""
 
     fitted: Fitted
-    sample: Sample
+    sample: Outputs
+    outputs: list[Float[Array, "queries size"]]
+    """Each task's raw outputs at `Problem.queries`."""
 
 
 @dataclass(frozen=True)
 class Branch(Trainer):
-    """Fine-tune a shared trunk for each point, and then refit its last layer by Newton's method.
+    """Train a trunk that predicts a middle, a low and a high RUL, and combine those for each point.
 
     There is a trunk for each fold and seed, and for each value of the cap and of the optimiser's
-    and the objective's constants. The MSE point is finished like any other.
+    and the objective's constants. The MSE point is solved like any other.
     """
 
     steps: int | None = None
-    """Gradient steps on the point's own loss, for all layers: 30, or on windows 200."""
-    rows: int = 4096
-    """The size of the sample that stands for all training rows when the last layer is solved."""
+    """Giving this turns ``fine_tune`` on, with so many steps in place of 30, or on windows 200."""
+    rows: int | None = None
+    """The size of the sample that stands for all training rows: 2,048, or to fine-tune 4,096."""
     failure_weight: float = 2.0
-    """How much more the trunk's squared error counts at failure than at the cap; 1 is plain MSE.
-
-    A plain trunk serves the late-averse points worse than training them from scratch does.
-    """
+    """How much more the trunk's error counts at failure than at the cap."""
+    fine_tune: bool = False
+    """Give each point a copy of an MSE trunk, with gradient steps and a last layer of its own."""
 
     name = "branch"
 
     def __post_init__(self) -> None:
-        if self.steps is not None:
-            require_count("a branch's steps", self.steps)
-        require_count("a branch's rows", self.rows)
+        for name, count in {"steps": self.steps, "rows": self.rows}.items():
+            if count is not None:
+                require_count(f"a branch's {name}", count)
         require_positive("failure_weight", self.failure_weight)
 
-    def finish_for(self, recipe: Recipe, rows: Rows) -> Finish:
-        """The finish that suits a model's inputs. It is no longer than a fifth of the trunk."""
-        sees_windows = recipe.window is not None or rows.features.ndim > 2
-        usual = ON_WINDOWS if sees_windows else ON_ROWS
-        most = max(recipe.steps // 5, ON_ROWS.steps)
-        return usual._replace(steps=self.steps or min(usual.steps, most))
+    @property
+    def _tuner(self) -> FineTune | None:
+        if not (self.fine_tune or self.steps):
+            return None
+        return FineTune(self.steps, self.rows or 2 * _SAMPLE, self.failure_weight)
 
     def grow_trunk(
-        self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
+        self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, fold: Fold
     ) -> Trunk:
         """One trunk. The point's own loss and its constants play no part in it."""
-        weighting = {"max_rul": recipe.head.span(constants.cap), "w_max": self.failure_weight}
-        symmetric = constants._replace(loss=weighting | {"alpha_late": 1.0}, loss_index=0)
-        fitted = fit(_with_loss(recipe, losses.weighted_asymmetric_mse), symmetric, key, rows)
-        on_mse, plain = _with_loss(recipe, losses.mse), symmetric._replace(loss={})
-        return Trunk(fitted, sample_rows(on_mse, fitted.weights, plain, rows, self.rows))
-
-    def finish(
-        self,
-        recipe: Recipe,
-        constants: Constants,
-        key: PRNGKeyArray,
-        rows: Rows,
-        trunk: Trunk,
-        solve: Callable[..., Weights],
-    ) -> Fitted:
-        """One branch, with its last layer from ``solve``. Its trace goes on from the trunk's."""
-        finish = self.finish_for(recipe, rows)
-        short = _shortened(recipe, finish)
-        fitted = fit(short, constants, jax.random.fold_in(key, 1), rows, start=trunk.fitted)
-        ridge = jax.numpy.where(rows.has_trees, ON_WINDOWS.ridge, finish.ridge)
-        curves = zip(trunk.fitted.trace, fitted.trace, strict=True)
-        return fitted._replace(
-            weights=solve(fitted.weights, constants, rows, trunk.sample, ridge),
-            trace=Trace(*(jax.numpy.concatenate(pair) for pair in curves)),
-            stalled=fitted.stalled | trunk.fitted.stalled,
-        )
+        rows, own = fold.rows, trunk_recipe(recipe, self.failure_weight)
+        fitted = fit(own, constants._replace(loss={}), key, rows)
+        # One pass over the pool and the queries together, so that the network is compiled once.
+        outputs = raw_outputs(own, fitted.weights, rows, jnp.concatenate([rows.pool, fold.queries]))
+        on_pool = outputs[0][: len(rows.pool)]
+        places, weights, error = sample_pool(recipe, on_pool, constants, rows, self.rows or _SAMPLE)
+        labels = rows.labels(rows.pool[places])
+        weights *= objective_weights(recipe, constants, labels)
+        sample = Outputs(on_pool[places].T, *labels, weights, error)
+        return Trunk(fitted, sample, [values[len(rows.pool) :] for values in outputs])
 
     def fit_one(
         self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
     ) -> Weights:
-        trunk = self.grow_trunk(recipe, constants, key, rows)
-        # Which rows are sampled jumps with the constants, so solve on what the sample stands for.
-        places = np.arange(0, len(rows.pool), max(len(rows.pool) // _ALL_ROWS, 1))
-        is_real = places < rows.size
-        everyone = Sample(rows.pool[places], is_real / is_real.sum(), trunk.sample.error)
-        # JAX differentiates a solve as if it had converged, and one cut short amplifies rounding.
-        solve = functools.partial(solve_last_layer, recipe, cg_steps=_UNTIL_CONVERGED)
-        trunk = trunk._replace(sample=everyone)
-        return self.finish(recipe, constants, key, rows, trunk, solve).weights
+        if self._tuner:
+            return self._tuner.fit_one(recipe, constants, key, rows)
+        assert isinstance(recipe.head, PointHead)
+        trunk = self.grow_trunk(recipe, constants, key, Fold(rows, rows.pool[:0]))
+        solved = solve_combination(recipe.head, constants, trunk.sample).coefficients
+        coefficients = with_derivatives(recipe.head, constants, trunk.sample, solved)
+        return combined_network(trunk.fitted.weights, coefficients)
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
+        if self._tuner:
+            return self._tuner(sweep, points)
+        firsts, group = trunks_of(sweep.recipe, points)
+        trunks, train = self._prepare_trunks(sweep, firsts)
+        task = point_task(self.name, sweep, points, start_of(trunks), group)
+        solving = sweep.prepare(task)  # now, so that both stages compile at once
+        seconds = train() + solving.run()
+
+        solved = solving.results
+        members = Members(solved.fitted, solved.predictions)
+        outcome = outcome_of(self.name, sweep, points, members, seconds)
+        outputs = [trunks[name] for name in ("outputs/0", "outputs/1") if name in trunks]
+        health = pd.DataFrame(health_metrics(sweep, firsts, outputs), range(len(firsts)))
+        steps = trunks["fitted/stalled"].size * sweep.recipe.steps
+        return Outcome(
+            outcome.rows.join(health.iloc[group].reset_index(drop=True)),
+            outcome.predictions,
+            {self.name: _stage(sweep.recipe, trunks, solved.fitted.weights.params, group)},
+            Effort(outcome.effort.members, steps, seconds),
+        ).scored(solved.means.mean((1, 2), dtype=float))
+
+    def _prepare_trunks(
+        self, sweep: Sweep, firsts: pd.DataFrame
+    ) -> tuple[Leaves, Callable[[], float]]:
+        """The trunks' arrays, and the function that fills them and returns its seconds."""
+        if known := sweep.warm_start.get("trunk"):
+            require("outputs/0" in known.leaves, "this run's branches were fine-tuned; sweep again")
+            places = known.find(firsts)
+            if places.min() >= 0 and known.seeds == sweep.seeds:  # so no features are needed
+                return {name: values[places] for name, values in known.leaves.items()}, lambda: 0.0
         recipe = sweep.recipe
-        sweep.require_room(len(points))
-        solve: Callable[..., Weights] = functools.partial(solve_last_layer, recipe)
-        if jax.default_backend() == "cpu":  # where one member after another is faster
-            solve = jax.custom_batching.sequential_vmap(solve)
 
         def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: None) -> Trunk:
-            return self.grow_trunk(recipe, constants, key, fold.rows)
+            return self.grow_trunk(recipe, constants, key, fold)
 
-        def branch(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Trunk) -> Members:
-            fitted = self.finish(recipe, constants, key, fold.rows, start, solve)
-            return Members.of(recipe, constants, fitted, fold)
-
-        shared = points[recipe.shared_columns]
-        group = shared.groupby(recipe.shared_columns, sort=False).ngroup().to_numpy()
-        firsts = shared.drop_duplicates()
-        trunks = sweep.prepare(Task("trunk", trunk, as_constants(recipe, firsts), firsts))
-        constants, scratch = as_constants(recipe, points), _SCRATCH_A_ROW * self.rows
-        task = Task(self.name, branch, constants, points, trunks.results, group, scratch)
-        branches = sweep.prepare(task)  # now, so that both stages compile at once
-
-        trunk_steps = trunks.results.fitted.stalled.size * recipe.steps
-        trunk_effort = Effort(0, trunk_steps, trunks.run())
-        seconds = branches.run()
-        own = self.finish_for(recipe, sweep.problem.rows(sweep.problem.folds.count - 1)).steps
-        outcome = outcome_of(self.name, sweep, points, branches.results, seconds, steps=own)
-        steps = np.r_[logged_steps(recipe.steps), recipe.steps + logged_steps(own)]
-        kept = named_leaves(trunks.results)
-        stages = {self.name: outcome.stages[self.name]._replace(steps=steps, trunks=kept)}
-        return dataclasses.replace(outcome, stages=stages, effort=outcome.effort.plus(trunk_effort))
+        # With no constant of a loss among its inputs, all losses share this program.
+        work = sweep.prepare(Task("trunk", trunk, as_constants(recipe, firsts), firsts))
+        return named_leaves(work.results), work.run
 
 
-def _shortened(recipe: Recipe, finish: Finish) -> Recipe:
-    """The recipe of a branch's steps, whose learning rate rises to a lower peak and falls again."""
-    short = dataclasses.replace(recipe, steps=finish.steps)
-    if getattr(recipe.optimizer, "func", recipe.optimizer) is adamw:
-        return dataclasses.replace(
-            short, lr_multiplier=optax.constant_schedule(finish.lr_multiplier)
-        )
-    # Another's schedule may not fit into so few steps, so it keeps its length, under our cycle.
-    cycle = one_cycle(finish.steps, finish.lr_multiplier)
-    return dataclasses.replace(short, lr_multiplier=cycle, schedule_steps=recipe.steps)
-
-
-def _with_loss(recipe: Recipe, loss: Callable) -> Recipe:
+def trunk_recipe(recipe: Recipe, failure_weight: float = Branch.failure_weight) -> Recipe:
+    """The recipe of a sweep's trunks."""
     assert isinstance(recipe.head, PointHead)
-    return dataclasses.replace(recipe, head=dataclasses.replace(recipe.head, losses=(loss,)))
+    shared = {name: value for name, value in vars(recipe.head).items() if name != "losses"}
+    return dataclasses.replace(recipe, head=ExpectileHead(failure_weight, **shared))
+
+
+def start_of(trunks: Leaves) -> Start:
+    """What the trunks' points start from."""
+    sample = Outputs(*(trunks[f"sample/{name}"] for name in Outputs._fields))
+    return Start(sample, trunks["outputs/0"], trunks["fitted/stalled"])
+
+
+def _stage(
+    recipe: Recipe, trunks: Leaves, coefficients: np.ndarray, group: Int[np.ndarray, " points"]
+) -> Stage:
+    trace = Trace(*(trunks[f"fitted/trace/{name}"].mean((1, 2))[group] for name in Trace._fields))
+    weights = {"coefficients": coefficients, "trunk": group}
+    return Stage(weights, trace, logged_steps(recipe.steps), trunks=trunks)

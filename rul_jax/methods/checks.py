@@ -28,11 +28,11 @@ def status_of(sweep: Sweep, points: pd.DataFrame, members: Members) -> np.ndarra
     return np.select([flag.any((1, 2)) for flag in flags.values()], list(flags), "ok")
 
 
-def health_metrics(sweep: Sweep, points: pd.DataFrame, members: Members) -> dict[str, np.ndarray]:
+def health_metrics(sweep: Sweep, points: pd.DataFrame, outputs: list) -> dict[str, np.ndarray]:
     """Columns of the health-state head's accuracy and macro F1; none for a single task."""
-    if len(members.predictions) == 1:
+    if len(outputs) == 1:
         return {}
-    logits, truth = sweep.problem.split(members.predictions[1]), sweep.problem.truth
+    logits, truth = sweep.problem.split(outputs[1]), sweep.problem.truth
     tested = logits.test.mean((1, 2)) if sweep.scoring.ensemble else logits.test
     validated = truth.evenly(logits.validation.argmax(-1)), truth.evenly(truth.validation)
     parts = {"val": validated, "test": (tested.argmax(-1), truth.test)}

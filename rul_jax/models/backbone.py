@@ -9,7 +9,7 @@ import jax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from rul_jax.errors import require
-from rul_jax.models.convolution import conv_by_products
+from rul_jax.models.convolution import conv_for_device
 
 
 class Backbone(NamedTuple):
@@ -46,8 +46,8 @@ def _mode(module: Any, train: bool) -> dict[str, Any]:
 def _speed_up(conv: Any) -> None:
     """Give a stock convolution layer our products on CPU. One with a function of its own stays."""
     is_stock = conv.conv_general_dilated in (None, jax.lax.conv_general_dilated)
-    if is_stock and jax.default_backend() == "cpu":
-        object.__setattr__(conv, "conv_general_dilated", conv_by_products)
+    if is_stock:
+        object.__setattr__(conv, "conv_general_dilated", conv_for_device)
 
 
 def _from_linen(module: nn.Module) -> Backbone:

@@ -4,7 +4,7 @@ Inside a scan on CPU, the gradient of XLA's own convolution is some twenty times
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -83,6 +83,16 @@ def slide_by_xla(x: Series, kernel: Kernel, bias: Bias, relu: bool) -> Series:
     layout = ("HCN", "OHI", "HCN")
     y = lax.conv_general_dilated(x, kernel, (1,), "VALID", dimension_numbers=layout) + bias
     return jax.nn.relu(y) if relu else y
+
+
+def conv_for_device(lhs: Array, rhs: Array, *args: Any, **options: Any) -> Array:
+    """`conv_by_products` where a program is compiled for a CPU, and XLA's own elsewhere."""
+
+    def by(convolve: Callable) -> Callable:
+        return lambda lhs, rhs: convolve(lhs, rhs, *args, **options)
+
+    on_cpu, elsewhere = by(conv_by_products), by(lax.conv_general_dilated)
+    return lax.platform_dependent(lhs, rhs, cpu=on_cpu, default=elsewhere)
 
 
 def conv_by_products(

@@ -4,6 +4,7 @@ Each then is a plain ``kernel @ inputs`` over contiguous memory, and its element
 along the batch in full vectors. Outputs equal those of the stock Flax layers.
 """
 
+import functools
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -42,8 +43,8 @@ class ConvRelu(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "time inputs batch"]) -> Float[Array, "_ width batch"]:
         kernel, bias = _affine(self, self.width, self.size * x.shape[1])
-        convolve = slide if jax.default_backend() == "cpu" else slide_by_xla
-        return convolve(x, kernel, bias, True)
+        on_cpu, elsewhere = (functools.partial(f, relu=True) for f in (slide, slide_by_xla))
+        return lax.platform_dependent(x, kernel, bias, cpu=on_cpu, default=elsewhere)
 
 
 def sigmoid(x: Array) -> Array:

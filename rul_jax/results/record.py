@@ -15,6 +15,7 @@ from rul_jax.errors import InputError, require
 from rul_jax.results.splits import Cases, Source, Split, Units
 from rul_jax.results.table import with_frontier
 from rul_jax.scoring import (
+    Means,
     Predictions,
     Scoring,
     Truth,
@@ -48,14 +49,15 @@ class Record:
     """Those that hold its other choices, such as ``model``."""
 
     @classmethod
-    def from_points(cls, points: pd.DataFrame, **fields: Any) -> Self:
+    def from_points(cls, points: pd.DataFrame, known: Means | None = None, **fields: Any) -> Self:
         """Score the predictions of some points, each with a ``status``, ``role`` and ``candidate``.
 
-        ``fields`` are the other fields. A point whose validation score is not finite is flagged.
+        ``known`` is that of `evaluate`, and ``fields`` are the other fields. A point whose
+        validation score is not finite is flagged.
         """
         record = cls(table=points, **fields)
         described = points.reindex(columns=record._point_columns)
-        metrics = evaluate(record.members, record.truth, record.scoring)
+        metrics = evaluate(record.members, record.truth, record.scoring, known)
         rest = points.drop(columns=described.columns, errors="ignore")
         table = pd.concat([described, metrics, rest], axis=1)
         if record.is_validated:

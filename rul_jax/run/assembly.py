@@ -55,6 +55,7 @@ def join(settings: Settings, trained: Trained, **fields: Any) -> Run:
     variants = tuple(variant for variant, _ in trained)
     return Run.from_points(
         points,
+        np.concatenate([outcome.means for outcome in outcomes]),
         members=members,
         settings=settings,
         variants=variants,

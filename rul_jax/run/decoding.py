@@ -20,7 +20,6 @@ from rul_jax.run.shapes import parse_shapes
 from rul_jax.run.variant import Variant
 from rul_jax.settings import Settings
 from rul_jax.sweep.points import named_in, parse_grid
-from rul_jax.training import PointHead
 
 
 def decode(run: Run | str | Path, loss: Any = "nasa", grid: Any = None) -> Run:
@@ -56,12 +55,10 @@ def _with_shapes(grid: Any, shapes: list[dict[str, Any]]) -> Any:
 
 def _with_losses(variant: Variant, changes: dict[str, Any]) -> Variant:
     design = variant.design
-    assert isinstance(design.recipe.head, PointHead)
-    head = dataclasses.replace(design.recipe.head, losses=losses_of(changes["loss"]))
     design = dataclasses.replace(
         design,
         settings=dataclasses.replace(design.settings, **changes),
-        recipe=dataclasses.replace(design.recipe, head=head),
+        recipe=design.recipe.with_loss(*losses_of(changes["loss"])),
         methods=(Distribution(),),
     )
     for name in named_in(changes["grid"]):

@@ -35,7 +35,7 @@ def training_derivatives(run: Run, data: Dataset, pick: str | int | None = None)
     point, design = run.table.loc[row], run.variant_of(row).design
     method = run.variant_of(row).method(point.method) if point.role in TRAINED else None
     if not isinstance(method, Trainer):
-        raise InputError("derivatives through training need the branch or the train method")
+        raise InputError("derivatives need the branch or the train method")
     if has_kink(design, point):
         return _compared([], np.zeros(0), np.zeros((0, 2)), np.zeros((0, 2)))
     run.require_validation()

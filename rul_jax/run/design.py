@@ -13,14 +13,14 @@ import pandas as pd
 
 from rul_jax.errors import require, require_known
 from rul_jax.features import FeatureSet
-from rul_jax.fleet import Dataset, Samples, split_units
+from rul_jax.fleet import Dataset, Samples, Scaler, split_units
 from rul_jax.losses import LOSSES
-from rul_jax.methods import METHODS, Method, Shift, Trainer
+from rul_jax.methods import METHODS, Branch, Method, Shift, Trainer
 from rul_jax.models import Backbone, as_backbone
 from rul_jax.run.custom import Placeholder
 from rul_jax.run.resolve import features_of, model_of, resolve, window_of
 from rul_jax.scoring import Scoring
-from rul_jax.settings import HEALTH_LOSSES, Settings
+from rul_jax.settings import HEALTH_LOSSES, Protocol, Settings
 from rul_jax.sweep import Problem, Sweep
 from rul_jax.sweep.points import grid_points, named_in, without
 from rul_jax.training import OBJECTIVES, Objective, PointHead, Recipe, adamw
@@ -63,7 +63,7 @@ class Design:
             clip_gradients=protocol.clip_gradients,
             tree_weight_decay=_tree_weight_decay(settings, features),
         )
-        methods = [*map(_method_of, settings.method)]
+        methods = [_method_of(method, protocol) for method in settings.method]
         shift = _shift_of(settings, next((x for x in methods if isinstance(x, Shift)), Shift()))
         methods = [shift if isinstance(method, Shift) else method for method in methods]
         return cls(settings, scoring, features, recipe, tuple(methods), shift)
@@ -78,18 +78,18 @@ class Design:
             require(not unused, f"the shift method moves the MSE model, and cannot use {unused}")
         return points
 
-    def problem(self, data: Dataset) -> Problem:
+    def problem(self, data: Dataset, scalers: list[Scaler] | None = None) -> Problem:
         """The data, split into folds and with its features."""
         count, seed = self.settings.folds or 0, self.settings.seed
         cap, in_service = self.scoring.cap, self.settings.protocol.validation == "service"
         folds = split_units(data.train, count, seed=seed, cap=cap, in_service=in_service)
         horizon = cap if in_service else None
-        return Problem(data, folds, self.features, _rows_skipped(self.settings), horizon)
+        return Problem(data, folds, self.features, _rows_skipped(self.settings), horizon, scalers)
 
-    def sweep(self, data: Dataset, **options: Any) -> Sweep:
+    def sweep(self, data: Dataset, scalers: list[Scaler] | None = None, **options: Any) -> Sweep:
         """The sweep on the data. ``options`` are further keywords of `Sweep`."""
         sizes = {name: getattr(self.settings, name) for name in ("seeds", "seed", "chunk")}
-        return Sweep(self.problem(data), self.recipe, self.scoring, **sizes, **options)
+        return Sweep(self.problem(data, scalers), self.recipe, self.scoring, **sizes, **options)
 
 
 def design_sweep(settings: Settings, data: Dataset) -> Design:
@@ -152,16 +152,19 @@ def _tree_weight_decay(settings: Settings, features: FeatureSet | None) -> float
     return None if settings.optimizer or is_given or not features else features.tree_weight_decay
 
 
-def _method_of(method: Any) -> Any:
-    if isinstance(method, Method | Placeholder):
-        return method
-    require_known("method", method, METHODS)
-    return METHODS[method]
+def _method_of(method: Any, protocol: Protocol) -> Any:
+    if not isinstance(method, Method | Placeholder):
+        require_known("method", method, METHODS)
+        method = METHODS[method]
+    if isinstance(method, Branch) and protocol.fine_tune:
+        return dataclasses.replace(method, fine_tune=True)
+    return method
 
 
 def _shift_of(settings: Settings, shift: Shift) -> Shift:
     """With the grid's shifts and the protocol's trainer, where it has none of its own."""
-    grid, trainer = settings.grid, _method_of(shift.trainer or settings.protocol.method)
+    grid, protocol = settings.grid, settings.protocol
+    trainer = _method_of(shift.trainer or protocol.method, protocol)
     if isinstance(grid, list):
         shifts = list(dict.fromkeys(point["shift"] for point in grid if "shift" in point))
     else:

@@ -16,7 +16,7 @@ from rul_jax.fleet.folds import machine_of
 from rul_jax.results.table import Role, varying
 from rul_jax.run.custom import CUSTOM_OPTIONS, placeholders, to_json
 from rul_jax.run.design import Design
-from rul_jax.run.plan import Plan, plan_sweep
+from rul_jax.run.plan import Earlier, Plan, plan_sweep
 from rul_jax.run.resolve import resolve, resolve_model, with_names
 from rul_jax.run.run import Run
 from rul_jax.run.shapes import labels_of, parse_shapes, static_in
@@ -182,8 +182,8 @@ def _points_of(run: Run) -> list[dict[str, Any]]:
     return points + [points[0] | {"shift": point["shift"]} for point in named if "shift" in point]
 
 
-def warm_starts(run: Run, plan: Plan) -> list[dict[str, WarmStart]]:
-    """For each of the plan's designs, the run's members by the name of their task."""
+def warm_starts(run: Run, plan: Plan) -> list[Earlier | None]:
+    """For each of the plan's designs, what the run has learned."""
 
     def shape(design: Design) -> str:
         settings = dataclasses.replace(design.settings, **resolve_model(design.settings))
@@ -193,7 +193,7 @@ def warm_starts(run: Run, plan: Plan) -> list[dict[str, WarmStart]]:
     kept = [numbers.pop(shape(design), None) for design in plan.designs]
     require(not numbers, "that grid would change the networks that the run has; sweep it apart")
     return [
-        {} if number is None else _members_of(run, number, design)
+        None if number is None else Earlier(run.variants[number], _members_of(run, number, design))
         for number, design in zip(kept, plan.designs, strict=True)
     ]
 
@@ -205,6 +205,10 @@ def _members_of(run: Run, variant: int, design: Design) -> dict[str, WarmStart]:
         if rows.empty:
             continue
         _require_kept(rows[["loss", *run.constants]].dropna(axis=1, how="all"), design.points)
+        if stage.trunks:
+            found["trunk"] = WarmStart(rows, seeds, stage.trunks)
+        if stage.is_solved:  # solving a point again takes little longer than predicting with it
+            continue
         is_stalled = (rows.drop_duplicates("member").status == "stalled").to_numpy()
         # The run keeps each curve's mean over its members, which is all that is asked of it later.
         means = {f"trace/{curve}": values for curve, values in stage.trace._asdict().items()}
@@ -214,8 +218,6 @@ def _members_of(run: Run, variant: int, design: Design) -> dict[str, WarmStart]:
         }
         leaves |= {f"weights/{key}": values for key, values in stage.weights.items()}
         found[name] = WarmStart(rows, seeds, {f"fitted/{key}": leaves[key] for key in leaves})
-        if stage.trunks:
-            found["trunk"] = WarmStart(rows, seeds, stage.trunks)
     return found
 
 

@@ -22,7 +22,7 @@ from rul_jax.run.migrations import MIGRATIONS
 from rul_jax.run.run import Run
 from rul_jax.run.stored import Stored, run_of, stored_of
 
-FORMAT = 5
+FORMAT = 6
 
 _ARRAYS, _WEIGHTS = "arrays.safetensors", "weights.safetensors"
 _TABLES = ("results.csv", "baselines.csv", "predictions.csv")

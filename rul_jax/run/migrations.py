@@ -152,5 +152,16 @@ def _envelope(weights: Arrays) -> Arrays:
     return scaler | {name: x for name, x in weights.items() if name.startswith("envelope/")}
 
 
-MIGRATIONS = {1: _from_1, 4: _from_4}
-"""From each released format to the next."""
+def _from_5(old: Stored) -> Stored:
+    """Up to format 5, ``branch`` always fine-tuned."""
+
+    def tuned(holder: dict[str, Any]) -> dict[str, Any]:
+        protocol = holder["settings"]["protocol"] | {"fine_tune": "branch/steps" in old.arrays}
+        return holder | {"settings": holder["settings"] | {"protocol": protocol}}
+
+    variants = [*map(tuned, old.info["variants"])]
+    return old._replace(info=tuned(old.info) | {"format": 6, "variants": variants})
+
+
+MIGRATIONS = {1: _from_1, 4: _from_4, 5: _from_5}
+"""From each earlier format to the next."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,14 @@ from rul_jax.sweep.points import losses_in, without
 from rul_jax.training import initialise
 
 
+class Earlier(NamedTuple):
+    """What a finished run has learned for one design."""
+
+    variant: Variant
+    members: Mapping[str, WarmStart]
+    """By the name of their task."""
+
+
 class Plan(NamedTuple):
     """All that a sweep is to train. There is one design, unless the grid names shapes."""
 
@@ -30,21 +39,23 @@ class Plan(NamedTuple):
     """With the whole grid."""
     designs: list[Design]
 
-    def train(
-        self, data: Dataset, warm_starts: Sequence[Mapping[str, WarmStart]] = (), **options: Any
-    ) -> Run:
+    def train(self, data: Dataset, earlier: Sequence[Earlier | None] = (), **options: Any) -> Run:
         """Train every design, beside its baselines. ``options`` are further keywords of `Sweep`.
 
-        ``warm_starts`` holds, for each design, the members that need not be trained again.
+        ``earlier`` holds, for each design, whatever need not be learned again.
         """
         trained = []
-        for number, design in enumerate(self.designs):
-            known = warm_starts[number] if warm_starts else {}
-            sweep = design.sweep(data, warm_start=known, variant=number, **options)
+        for number, (design, known) in enumerate(itertools.zip_longest(self.designs, earlier)):
+            scalers, members = (known.variant.scalers, known.members) if known else (None, {})
+            sweep = design.sweep(data, scalers, warm_start=members, variant=number, **options)
             # NumPy's products here are small, and on a busy machine its threads wait for seconds.
             with threadpool_limits(1, "blas"):
                 outcome = with_baselines(design.methods, sweep, design.points, design.shift)
-            trained.append((Variant.of(design, sweep.problem, outcome.stages), outcome))
+            if known:
+                variant = dataclasses.replace(known.variant, design=design, stages=outcome.stages)
+            else:
+                variant = Variant.of(design, sweep.problem, outcome.stages)
+            trained.append((variant, outcome))
         return assemble(self.settings, sweep.problem, trained)
 
 

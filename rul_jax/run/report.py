@@ -51,6 +51,8 @@ def _training(run: Run) -> str:
     variant = run.variant_of(run.row() if run.picks else run.candidates.index[-1])
     if "branch" not in variant.stages:
         return text
+    if variant.stages["branch"].is_solved:
+        return f"{text} The curves are those of the trunks, on whose outputs each point is solved."
     return (
         f"{text} Each shares a trunk's curve, and turns to its own loss at step "
         f"{variant.design.recipe.steps:,}. That loss has another size, so the curves jump there."

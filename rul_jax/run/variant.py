@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from rul_jax._windows import window_rows
@@ -16,12 +16,14 @@ from rul_jax.errors import require
 from rul_jax.fleet import Fleet, Scaler
 from rul_jax.fleet.novelty import Envelope, fit_envelope
 from rul_jax.methods import METHODS, Method, Stage
+from rul_jax.methods.branch import trunk_recipe
 from rul_jax.models.backbone import for_forward_mode
 from rul_jax.run.custom import Placeholder
 from rul_jax.run.design import Design
 from rul_jax.sweep import Problem
-from rul_jax.sweep.warm_start import leaf_names
+from rul_jax.sweep.warm_start import named_leaves
 from rul_jax.training import Constants, Recipe, Weights, forward, initialise
+from rul_jax.training.combination import combined_network
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class Variant:
         shape = (
             self.feature_shape if recipe.window is None else (recipe.window, *self.feature_shape)
         )
-        everyone = _stored_weights(network, stage, shape, point.member.item())
+        everyone = _member_weights(network, stage, shape, point.member.item())
         all_folds, all_seeds = jax.tree.leaves(everyone)[0].shape[:2]
         folds, seeds = indices("fold", fold, all_folds), indices("seed", seed, all_seeds)
         by_fold = len(folds) > 1 and bool(self.scalers)
@@ -128,19 +130,30 @@ def indices(axis: str, index: int | None, count: int) -> list[int]:
     return [index]
 
 
-def _stored_weights(recipe: Recipe, stage: Stage, shape: tuple[int, ...], member: int) -> PyTree:
+def _member_weights(recipe: Recipe, stage: Stage, shape: tuple[int, ...], member: int) -> Weights:
     """A point's weights, ``[fold, seed]``, in the structure that the model gives them."""
+    if not stage.is_solved:
+        return _restored(recipe, shape, {name: x[member] for name, x in stage.weights.items()})
+    number, prefix = stage.weights["trunk"][member], "fitted/weights/"
+    leaves = {
+        k.removeprefix(prefix): x[number] for k, x in stage.trunks.items() if k.startswith(prefix)
+    }
+    trunks = _restored(trunk_recipe(recipe), shape, leaves)
+    return jax.device_get(_combined_networks(trunks, stage.weights["coefficients"][member]))
 
+
+_combined_networks = jax.jit(jax.vmap(jax.vmap(combined_network)))
+
+
+def _restored(recipe: Recipe, shape: tuple[int, ...], leaves: dict[str, np.ndarray]) -> Weights:
     def fresh() -> Weights:
         weights = initialise(recipe, jax.random.key(0), jnp.zeros((2, *shape)))
         # A model that gives one number itself has a last layer only once that has been solved.
-        was_solved = "params/heads/0/kernel" in stage.weights
+        was_solved = "params/heads/0/kernel" in leaves
         return weights.with_rul_layer(weights.rul_layer) if was_solved else weights
 
     like = jax.eval_shape(fresh)
-    names = leaf_names(like)
-    wanted = {name: leaf.shape for name, leaf in zip(names, jax.tree.leaves(like), strict=True)}
-    stored = {name: values.shape[3:] for name, values in stage.weights.items()}
+    wanted = {name: leaf.shape for name, leaf in named_leaves(like).items()}
+    stored = {name: values.shape[2:] for name, values in leaves.items()}
     require(stored == wanted, "the stored weights do not fit this model and these settings")
-    leaves = [stage.weights[name][member] for name in names]
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+    return jax.tree.unflatten(jax.tree.structure(like), [leaves[name] for name in wanted])

@@ -19,6 +19,7 @@ from rul_jax.sweep.plan import (
     cut_blocks,
     even_plan,
     footprint,
+    light_plan,
     require_fit,
 )
 from rul_jax.sweep.problem import Problem
@@ -52,10 +53,12 @@ class Sweep:
         """The memory that one member and one fold take."""
         return footprint(self.recipe, self.problem.rows(0))
 
-    def require_room(self, points: int) -> None:
+    def require_room(self, points: int, *, is_light: bool = False) -> None:
         """Refuse, before any training, so many points as would not fit in memory."""
         members = points * self.problem.folds.count * self.seeds
         predictions = self.problem.queries(0).nbytes
+        if is_light:
+            return require_fit(members, 3 * predictions, 0)
         working = 3 * self.sizes.data + 3 * self.sizes.activations * (self.chunk or 1)
         require_fit(members, self.sizes.weights + 3 * predictions, working)
 
@@ -71,7 +74,7 @@ class Sweep:
 
     def prepare(self, task: Task) -> Work:
         """The first half of `map`. Compilation goes on in the background."""
-        self.require_room(task.size)
+        self.require_room(task.size, is_light=bool(task.data))
         folds = self.problem.folds.count
         sizes = np.bincount(task.groups)
         whole = Shape(len(sizes), int(sizes.max()), folds, self.seeds)
@@ -110,17 +113,17 @@ class Sweep:
         """A resumed sweep keeps its plan, and all hosts take that of the first."""
         name = f"{task.name}-{self.variant}-plan"
         before = self.checkpoint.recall(name) if self.checkpoint else None
-        if before:
-            plan = Shape(**before)
-        elif self.chunk:
-            plan = even_plan(whole, self.chunk)
-        else:
-            devices = machine.workers()
-            threads = len(devices) * jax.process_count()
-            plan = choose_plan(
-                whole, self.sizes, self.recipe.batch, devices[0], threads, task.scratch
-            )
+        plan = Shape(**before) if before else self._fresh_plan(task, whole)
         plan = Shape(*json.loads(hosts.from_first(name, json.dumps(plan).encode())))
         if self.checkpoint:
             self.checkpoint.note(name, plan._asdict())
         return plan
+
+    def _fresh_plan(self, task: Task, whole: Shape) -> Shape:
+        if self.chunk:
+            return even_plan(whole, self.chunk)
+        devices = machine.workers()
+        threads = len(devices) * jax.process_count()
+        if task.data:
+            return light_plan(whole, task.scratch, devices[0], threads)
+        return choose_plan(whole, self.sizes, self.recipe.batch, devices[0], threads, task.scratch)

@@ -87,10 +87,26 @@ def choose_plan(
         width = 1 if is_deep else int(np.clip(_CPU_CACHE // sizes.activations, 2, _CPU_WIDEST))
         most = whole._replace(folds=1, seeds=1)
     else:
-        memory = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+        memory = _memory_of(device)
         width = memory // 2 // (3 * sizes.activations + 6 * sizes.weights + extra)
         most = whole if whole.folds * sizes.data < memory // 8 else whole._replace(folds=1)
     return even_plan(most, min(width, math.ceil(math.prod(whole) / threads)))
+
+
+def light_plan(whole: Shape, scratch: int, device: Any, threads: int) -> Shape:
+    """The shape of a block of light members, which need ``scratch`` bytes each.
+
+    It has one of a few sizes, so that a sweep with more points can use the same program.
+    """
+    if device.platform == "cpu":
+        return whole._replace(groups=1, points=8 if whole.points <= 256 else 32)
+    fitting = max(_memory_of(device) // 4 // (scratch * whole.folds * whole.seeds), 1)
+    points = 256 if whole.points <= 1024 * threads else 1024
+    return whole._replace(groups=1, points=min(points, fitting))
+
+
+def _memory_of(device: Any) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit", 2**33)
 
 
 def even_plan(whole: Shape, width: int) -> Shape:

@@ -36,6 +36,8 @@ class Problem:
     """How many of each unit's first rows are not trained on."""
     horizon: float | None = None
     """To weigh training rows as units are met in service, the cap up to which labels count."""
+    fitted_scalers: list[Scaler] | None = None
+    """Those of an earlier sweep on the same data and folds, if they need not be fitted again."""
     _kept: dict[int, Rows] = field(default_factory=dict, init=False, repr=False)
     _digests: dict[int, str] = field(default_factory=dict, init=False, repr=False)
 
@@ -55,8 +57,8 @@ class Problem:
     @cached_property
     def scalers(self) -> list[Scaler]:
         """Each fold's scaler, fitted on its own training units; none for prepared arrays."""
-        if self.features is None:
-            return []
+        if self.features is None or self.fitted_scalers:
+            return self.fitted_scalers or []
         training = [self.folds.training(fold) for fold in range(self.folds.count)]
         return self.features.fit(self.data.train, training)
 

@@ -1,13 +1,16 @@
 """One member's function as a compiled program for a whole block of members."""
 
 import functools
+import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
+from rul_jax.sweep.checkpoint import fingerprint
 from rul_jax.training import Constants, Rows
 
 
@@ -39,32 +42,75 @@ def member_key(seed: Any, fold: Any, replicate: Any) -> PRNGKeyArray:
     return functools.reduce(jax.random.fold_in, (fold, replicate), jax.random.key(seed))
 
 
-def block_program(member: Member, platform: str) -> Any:
-    """``(Arguments, Fold stacked over folds) -> results [group, point, fold, seed]``, jitted."""
+def block_program(member: Member, platform: str, *, is_light: bool = False) -> Any:
+    """``(Arguments, Fold stacked over folds) -> results [group, point, fold, seed]``, jitted.
+
+    A CPU takes light members one after another, so that each stays in its cache.
+    """
+    each = _in_turn if is_light and platform == "cpu" else _at_once
 
     def block(given: Arguments, data: Fold) -> PyTree:
         def one_group(constants: Constants, starts: PyTree) -> PyTree:
-            return _map(lambda point: one_point(point, starts), constants)
+            return each(lambda point: one_point(point, starts), constants)
 
         def one_point(point: Constants, starts: PyTree) -> PyTree:
-            return _map(functools.partial(one_fold, point), given.folds, data, starts)
+            return each(functools.partial(one_fold, point), given.folds, data, starts)
 
         def one_fold(point: Constants, number: Array, fold: Fold, starts: PyTree) -> PyTree:
             def one_seed(replicate: Array, start: PyTree) -> PyTree:
                 return member(point, member_key(given.seed, number, replicate), fold, start)
 
-            return _map(one_seed, given.seeds, starts)
+            return each(one_seed, given.seeds, starts)
 
-        return _map(one_group, given.constants, given.starts)
+        return each(one_group, given.constants, given.starts)
 
     # XLA keeps to 256-bit vectors unless asked; a CPU without wider ones ignores the request.
     options = {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else None
-    return jax.jit(block, compiler_options=options)
+    # With its unused arguments dropped, a program's text would not say which ones it takes.
+    return jax.jit(block, compiler_options=options, keep_unused=True)
 
 
-def _map(function: Callable, *xs: PyTree) -> PyTree:
+def _at_once(function: Callable, *xs: PyTree) -> PyTree:
     """``vmap``, except over an axis of one, where it would only obscure the matrix products."""
     if len(jax.tree.leaves(xs)[0]) > 1:
         return jax.vmap(function)(*xs)
     lone = function(*jax.tree.map(lambda x: jax.lax.squeeze(x, (0,)), xs))
     return jax.tree.map(lambda y: jax.lax.expand_dims(y, (0,)), lone)
+
+
+def _in_turn(function: Callable, *xs: PyTree) -> PyTree:
+    return jax.lax.map(lambda x: function(*x), xs)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A program that is ready to compile. It equals any other that computes the same.
+
+    JAX tells functions apart by their identity. That would compile every sweep afresh or, if the
+    functions were kept, miss a change in a variable that a user's code reads.
+    """
+
+    program: jax.stages.Lowered = field(compare=False)
+    digest: str
+    """Of its text, which covers a custom model, loss and optimiser."""
+    signature: tuple
+    is_self_contained: bool
+    """False if it calls back into Python, or holds arrays that its text leaves out."""
+
+    @classmethod
+    def of(cls, jitted: Any, device: Any, *arguments: PyTree) -> "Lowered":
+        """For arguments that are on the device."""
+        program = jitted.lower(*arguments)
+        text, signature = program.as_text(), (device, program.in_tree, program.out_tree)
+        return cls(
+            program, fingerprint(text), signature, not re.search(r"callback|jax\.const", text)
+        )
+
+    def compile(self) -> jax.stages.Compiled:
+        """Compile it, unless this process has lately compiled its equal."""
+        return _compile_once(self) if self.is_self_contained else self.program.compile()
+
+
+@functools.lru_cache(maxsize=64)
+def _compile_once(lowered: Lowered) -> jax.stages.Compiled:
+    return lowered.program.compile()

@@ -11,15 +11,10 @@ from jaxtyping import Bool, Int, PyTree
 from rul_jax.sweep.plan import Block, Shape, cut_blocks
 
 
-def leaf_names(tree: Any) -> list[str]:
-    """The names under which a pytree's leaves are stored, such as ``params/heads/0/bias``."""
-    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
-    return [jax.tree_util.keystr(path, simple=True, separator="/") for path in paths]
-
-
 def named_leaves(tree: Any) -> dict[str, np.ndarray]:
-    """A pytree's leaves, by `leaf_names`."""
-    return dict(zip(leaf_names(tree), jax.tree.leaves(tree), strict=True))
+    """A pytree's leaves, by their stored names, such as ``params/heads/0/bias``."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
 class WarmStart(NamedTuple):
@@ -29,7 +24,7 @@ class WarmStart(NamedTuple):
     """Its distinct rows stand along the first axis of the ``leaves``."""
     seeds: int
     leaves: Mapping[str, np.ndarray]
-    """``[point, fold, seed]``, by `leaf_names`. Predictions are not among them."""
+    """``[point, fold, seed]``, by `named_leaves`. Predictions are not among them."""
 
     def find(self, points: pd.DataFrame) -> Int[np.ndarray, " points"]:
         """Where each of the points stands among the earlier ones; -1 for a new one."""

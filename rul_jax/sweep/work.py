@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ from rul_jax.sweep import hosts, machine
 from rul_jax.sweep.checkpoint import Checkpoint, fingerprint, pack, unpack
 from rul_jax.sweep.plan import Block
 from rul_jax.sweep.problem import Problem
-from rul_jax.sweep.program import Arguments, Fold, Member, block_program
+from rul_jax.sweep.program import Arguments, Fold, Lowered, Member, block_program
 from rul_jax.training import Constants
 
 
@@ -38,6 +38,11 @@ class Task(NamedTuple):
     """Which of the ``starts`` is each point's."""
     scratch: int = 0
     """Bytes that a member needs beyond those of a training step."""
+    data: Sequence[PyTree] | None = None
+    """What each fold's members get in place of a `Fold`, if they need no features.
+
+    Such members are light: they run no network, and are too quick to be worth a checkpoint.
+    """
 
     @property
     def size(self) -> int:
@@ -105,26 +110,25 @@ class Work:
         on_chunk: Callable[[Chunk], object] | None,
     ) -> None:
         self.task, self.blocks, self.problem, self.seed = task, layout.blocks, problem, seed
-        self.checkpoint, self.on_chunk = checkpoint, on_chunk
+        self.checkpoint, self.on_chunk = None if task.data else checkpoint, on_chunk
         self.devices = machine.workers()
         self.mine = [job for job in range(len(self.blocks)) if hosts.is_mine(job)]
         self.done = 0
 
         self.lock = threading.Lock()
         self.on_device: dict[Any, tuple[tuple, Fold]] = {}
-        program = block_program(task.member, self.devices[0].platform)
-        self.lowered = {
-            device: program.lower(*self._inputs(layout.like, device))
+        program = block_program(task.member, self.devices[0].platform, is_light=bool(task.data))
+        lowered = {
+            device: Lowered.of(program, device, *self._inputs(layout.like, device))
             for device in dict.fromkeys(self.devices)
         }
         self.on_device.clear()  # another task may run before this one
-        shapes, self.tree = jax.tree.flatten(self.lowered[self.devices[0]].out_info)
+        shapes, self.tree = jax.tree.flatten(lowered[self.devices[0]].program.out_info)
         leading = task.size, problem.folds.count, layout.seeds
         self.leaves = [np.zeros((*leading, *leaf.shape[4:]), leaf.dtype) for leaf in shapes]
-        # The program's text covers a custom model, loss and optimiser.
-        self.code_hash = checkpoint and fingerprint(self.lowered[self.devices[0]].as_text())
-        compilers = ThreadPoolExecutor(len(self.lowered))
-        needed = self.lowered if self.mine else {}
+        self.code_hash = lowered[self.devices[0]].digest
+        compilers = ThreadPoolExecutor(len(lowered))
+        needed = lowered if self.mine else {}
         self.compiled = {device: compilers.submit(x.compile) for device, x in needed.items()}
         compilers.shutdown(wait=False)
 
@@ -157,15 +161,19 @@ class Work:
 
     def _inputs(self, block: Block, device: Any) -> tuple[Arguments, Fold]:
         """The folds' data stays on the device until a block of other folds comes up."""
-        problem, folds = self.problem, tuple(block.folds)
+        folds = tuple(block.folds)
         with self.lock:
             if device not in self.on_device or self.on_device[device][0] != folds:
                 self.on_device.pop(device, None)
-                each = [(problem.rows(fold), problem.queries(fold)) for fold in folds]
-                stacked = Fold(*jax.tree.map(_stacked, *each))
+                stacked = jax.tree.map(_stacked, *map(self._data_of, folds))
                 self.on_device[device] = folds, jax.device_put(stacked, device)
             data = self.on_device[device][1]
         return self._arguments(block), data
+
+    def _data_of(self, fold: int) -> PyTree:
+        if self.task.data:
+            return self.task.data[fold]
+        return Fold(self.problem.rows(fold), self.problem.queries(fold))
 
     def _file_name(self, job: int) -> str:
         block = self.blocks[job]

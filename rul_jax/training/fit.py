@@ -152,7 +152,7 @@ def _each_task(backward: Callable, tasks: int) -> list[PyTree]:
 
 def _norms(by_task: list[PyTree]) -> Float[Array, " tasks"]:
     """Each task's gradient norm on the backbone, or on the heads if it has no parameters."""
-    part = "backbone" if jax.tree.leaves(by_task[0]["backbone"]) else "heads"
+    part = next(x for x in ("backbone", "copies", "heads") if jax.tree.leaves(by_task[0].get(x)))
     return jnp.stack([optax.tree.norm(grads[part]) for grads in by_task])
 
 

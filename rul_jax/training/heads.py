@@ -1,12 +1,13 @@
-"""What a network's last layer means: one RUL, or a distribution over RUL."""
+"""What a network's last layer means: one RUL, some expectiles of it, or a distribution."""
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Float
 
@@ -21,6 +22,11 @@ Outputs = Float[Array, "batch size"]
 PerRow = Float[Array, " batch"]
 
 _SPREAD = 0.064  # an untrained network's, as a share of the cap
+
+# Of the middle, the low and the high output. Heavier outer ones cost the middle one accuracy.
+_LEVELS = np.array([[0.5], [0.05], [0.95]], np.float32)
+_SHARES = np.array([[0.8], [0.1], [0.1]], np.float32)
+_ABSOLUTE = np.array([[0.08], [0.16], [0.16]], np.float32)  # as shares of the cap
 
 
 class Constants(NamedTuple):
@@ -52,29 +58,60 @@ class _Head:
         return self.span(cap) * (0.64 + 0.32 * outputs) if self.scale_output else outputs
 
 
-@dataclass(frozen=True)
-class PointHead(_Head):
-    """Predicts RUL. Its losses are branches of one ``switch``, so they share a compilation."""
-
-    losses: tuple[Callable, ...] = (losses.nasa,)
-    free_overshoot: bool = field(default=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
+class _RulHead(_Head):
+    free_overshoot: bool = True
     """A capped label says only "at least this", so going over it costs nothing."""
-    size: ClassVar[int] = 1
 
     def read(self, outputs: Outputs, cap: Scalar) -> Outputs:
         """RUL."""
         return self.rul(outputs, cap)
 
-    def loss(self, outputs: Outputs, labels: Labels, constants: Constants) -> PerRow:
-        """The chosen loss against capped labels."""
-        predictions = self.rul(outputs[:, 0], constants.cap)
-        targets = jnp.minimum(labels.rul, constants.cap)
+    def against(self, outputs: Array, labels: Labels, cap: Scalar) -> tuple[Array, PerRow]:
+        """The predictions and the targets that a loss sees. Rows are along the last axis."""
+        predictions, targets = self.rul(outputs, cap), jnp.minimum(labels.rul, cap)
         at_least = labels.censored
         if self.free_overshoot:
-            at_least |= labels.rul >= constants.cap
-        predictions = jnp.where(at_least & (predictions > targets), targets, predictions)
+            at_least |= labels.rul >= cap
+        return jnp.where(at_least & (predictions > targets), targets, predictions), targets
+
+
+@dataclass(frozen=True)
+class PointHead(_RulHead):
+    """Predicts RUL. Its losses are branches of one ``switch``, so they share a compilation."""
+
+    losses: tuple[Callable, ...] = (losses.nasa,)
+    size: ClassVar[int] = 1
+
+    def loss(self, outputs: Outputs, labels: Labels, constants: Constants) -> PerRow:
+        """The chosen loss against capped labels."""
+        predictions, targets = self.against(outputs[:, 0], labels, constants.cap)
         branches = [functools.partial(per_row, loss, constants.loss) for loss in self.losses]
         return jax.lax.switch(constants.loss_index, branches, predictions, targets)
+
+
+@dataclass(frozen=True)
+class ExpectileHead(_RulHead):
+    """Predicts a middle, a low and a high RUL, so that the network learns where errors are wide.
+
+    Each is trained on the asymmetric squared error of an expectile (Newey and Powell, 1987), plus
+    an absolute term that keeps it precise where errors are narrow. That makes it an M-quantile
+    (Breckling and Chambers, 1988).
+    """
+
+    failure_weight: float = 2.0
+    """How much more an error counts at failure than at the cap."""
+    losses: ClassVar[tuple[Callable, ...]] = ()
+    size: ClassVar[int] = 3
+
+    def loss(self, outputs: Outputs, labels: Labels, constants: Constants) -> PerRow:
+        """The weighted mean of the three outputs' losses."""
+        predictions, targets = self.against(outputs.T, labels, constants.cap)
+        errors, span = predictions - targets, self.span(constants.cap)
+        sides = jnp.where(errors < 0, _LEVELS, 1 - _LEVELS) / np.sqrt(_LEVELS * (1 - _LEVELS))
+        each = sides * (errors**2 + _ABSOLUTE * span * jnp.abs(errors))
+        weights = losses.failure_weights(targets, max_rul=span, w_max=self.failure_weight)
+        return weights / weights.mean() * (_SHARES * each).sum(0)
 
 
 def per_row(loss: Callable, constants: Mapping, predictions: PerRow, targets: PerRow) -> PerRow:
@@ -134,4 +171,4 @@ class DistributionHead(_Head):
         return 5 * surprise * jax.lax.stop_gradient(width) ** 2
 
 
-Head = PointHead | DistributionHead
+Head = PointHead | ExpectileHead | DistributionHead

@@ -12,54 +12,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from rul_jax.training.network import Weights, embed, in_batches, outputs_of, rul_losses
+from rul_jax.training.network import Weights, embed, in_batches, rul_losses
 from rul_jax.training.recipe import Constants, Recipe
 from rul_jax.training.rows import Rows
+from rul_jax.training.sample import Sample
 
 _WIDEST = 64  # more directions than this would fit the sample's noise
 _STEP_SIZES = (0, 1 / 16, 1 / 4, 1, 2)
 _MOST_ROUNDS = 12
 _SETTLED = 0.03  # a round that moves predictions by less than this share of an error is the last
-
-
-class Sample(NamedTuple):
-    """Weighted rows that stand for all training rows."""
-
-    rows: Int[Array, " sample"]
-    weights: Float[Array, " sample"]
-    error: Float[Array, ""]
-    """A typical error, in the units of the network's output."""
-
-
-def sample_rows(
-    recipe: Recipe, weights: Weights, constants: Constants, data: Rows, count: int
-) -> Sample:
-    """Thin the training rows to ``count``, keeping every row that an MSE model gets badly wrong.
-
-    This is importance sampling: half of the draws are spread evenly, and half in proportion to the
-    model's loss. The weights are those of Horvitz and Thompson (1952), so a weighted sum is
-    unbiased for any loss's mean over all rows.
-    """
-
-    def outputs_at(inputs: Array) -> Array:
-        return outputs_of(weights, embed(recipe, weights, inputs)[0])[0]
-
-    outputs = in_batches(recipe, outputs_at, data, data.pool)
-    squared = rul_losses(recipe, constants, outputs, data.labels(data.pool))
-    is_real = jnp.arange(len(data.pool)) < data.size
-    mean_squared = squared.mean(where=is_real) + 1e-30
-    importance = jax.lax.stop_gradient(jnp.where(is_real, 1 + squared / mean_squared, 0))
-    expected = count * importance / importance.sum()
-
-    drawn = jnp.searchsorted(jnp.cumsum(expected), jnp.arange(count) + 0.5)
-    drawn = jnp.minimum(drawn, data.size - 1)
-    # A row that was sure to be drawn counts exactly once, however often it came up.
-    times = jnp.bincount(drawn, length=len(expected))
-    stands_for = 1 / jnp.where(expected >= 1, times, expected)[drawn]
-    slope = recipe.head.rul(jnp.ones(()), constants.cap) - recipe.head.rul(
-        jnp.zeros(()), constants.cap
-    )
-    return Sample(data.pool[drawn], stands_for / data.size, jnp.sqrt(mean_squared) / slope)
 
 
 def solve_last_layer(

@@ -18,7 +18,11 @@ Layer = dict[str, Array]
 
 
 class Weights(NamedTuple):
-    """A member's ``backbone`` and ``heads`` parameters, and its backbone's untrained state."""
+    """A member's ``backbone`` and ``heads`` parameters, and its backbone's untrained state.
+
+    Where a model gives one number and the head needs several, its ``copies`` stand in for the
+    ``backbone``. They are stacked on a first axis, and each learns one of the head's outputs.
+    """
 
     params: PyTree
     state: PyTree
@@ -26,7 +30,11 @@ class Weights(NamedTuple):
     @property
     def rul_layer(self) -> Layer:
         """The last layer of the RUL task, which is the identity if the model needs none."""
-        return self.params["heads"][0] or {"kernel": jnp.ones((1, 1)), "bias": jnp.zeros((1, 1))}
+        if layer := self.params["heads"][0]:
+            return layer
+        copies = jax.tree.leaves(self.params.get("copies"))
+        size = len(copies[0]) if copies else 1
+        return {"kernel": jnp.eye(size), "bias": jnp.zeros((size, 1))}
 
     def with_rul_layer(self, layer: Layer) -> "Weights":
         """These weights with another `rul_layer`."""
@@ -45,8 +53,11 @@ def initialise(recipe: Recipe, key: PRNGKeyArray, inputs: Array) -> Weights:
 
     is_regressor = width == 1 and jax.tree.leaves(params)
     if is_regressor:
-        require(sizes == (1,), "this method or objective needs a model that returns many features")
-        return Weights({"backbone": params, "heads": [{}]}, state)
+        require(len(sizes) == 1, "this objective needs a model that returns many features")
+        if sizes == (1,):
+            return Weights({"backbone": params, "heads": [{}]}, state)
+        params, state = jax.tree.map(lambda leaf: jnp.stack([leaf] * sizes[0]), (params, state))
+        return Weights({"copies": params, "heads": [{}]}, state)
     heads = [
         {"kernel": jax.random.normal(key, (size, width)) / width**0.5, "bias": jnp.zeros((size, 1))}
         for key, size in zip(head_keys, sizes, strict=False)
@@ -58,6 +69,10 @@ def embed(
     recipe: Recipe, weights: Weights, inputs: Array, key: PRNGKeyArray | None = None
 ) -> tuple[Float[Array, "batch width"], PyTree]:
     """The backbone's features and its new state. A ``key`` means training."""
+    if "copies" in weights.params:
+        each = jax.vmap(recipe.backbone.apply, in_axes=(0, 0, None, None))
+        outputs, state = each(weights.params["copies"], weights.state, inputs, key)
+        return outputs.reshape(len(outputs), -1).T, state
     features, state = recipe.backbone.apply(weights.params["backbone"], weights.state, inputs, key)
     return features.reshape(inputs.shape[0], -1), state
 
@@ -75,12 +90,15 @@ def forward(
 ) -> list[Array]:
     """The RUL head's prediction for ``inputs`` and, with two tasks, the health logits."""
     cap = (constants if isinstance(constants, Constants) else recipe.constants(constants)).cap
+    rul, *health = _evaluated(recipe, weights, inputs)
+    return [recipe.head.read(rul, cap), *health]
+
+
+def _evaluated(recipe: Recipe, weights: Weights, inputs: Array) -> list[Array]:
     # A GPU rounds the factors of a product to 11 bits by default. Training does not mind, but a
     # prediction would then depend on the device and on the size of its batch.
     with jax.default_matmul_precision("highest"):
-        features, _ = embed(recipe, weights, inputs)
-        rul, *health = outputs_of(weights, features)
-    return [recipe.head.read(rul, cap), *health]
+        return outputs_of(weights, embed(recipe, weights, inputs)[0])
 
 
 def in_batches(recipe: Recipe, function: Callable, data: Rows, rows: Int[Array, " rows"]) -> Any:
@@ -89,6 +107,13 @@ def in_batches(recipe: Recipe, function: Callable, data: Rows, rows: Int[Array, 
     batches = padded.reshape(-1, recipe.batch)
     results = jax.lax.map(lambda rows: function(data.inputs(rows, recipe.window)), batches)
     return jax.tree.map(lambda x: x.reshape(len(padded), -1)[: len(rows)], results)
+
+
+def raw_outputs(
+    recipe: Recipe, weights: Weights, data: Rows, rows: Int[Array, " rows"]
+) -> list[Array]:
+    """Each task's outputs at some of the data's rows, before the head reads them."""
+    return in_batches(recipe, lambda x: _evaluated(recipe, weights, x), data, rows)
 
 
 def predict(
@@ -100,10 +125,16 @@ def predict(
 
 def rul_losses(recipe: Recipe, constants: Constants, outputs: Array, labels: Labels) -> Array:
     """Each row's loss in the RUL task."""
-    values = recipe.head.loss(outputs, labels, constants)
-    if recipe.objective.failure_biased:
-        values *= losses.failure_weights(labels.rul, max_rul=recipe.head.span(constants.cap))
-    return values
+    return objective_weights(recipe, constants, labels) * recipe.head.loss(
+        outputs, labels, constants
+    )
+
+
+def objective_weights(recipe: Recipe, constants: Constants, labels: Labels) -> Array | float:
+    """How much the objective makes each row count in the RUL task."""
+    if not recipe.objective.failure_biased:
+        return 1.0
+    return losses.failure_weights(labels.rul, max_rul=recipe.head.span(constants.cap))
 
 
 def task_losses(

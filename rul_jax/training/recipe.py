@@ -1,7 +1,7 @@
 """What a member is made from: a recipe, which fixes shapes, and constants, which may be swept."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -69,6 +69,11 @@ class Recipe:
             **_slots("optimizer", of_optimizer),
             **_slots("objective", self.objective.constants()),
         }
+
+    def with_loss(self, *losses: Callable) -> "Recipe":
+        """This recipe, with other losses on its `PointHead`."""
+        assert isinstance(self.head, PointHead)
+        return replace(self, head=replace(self.head, losses=losses))
 
     def loss_constants(self, loss: Callable) -> dict[Slot, Constant]:
         """One loss's constants."""

@@ -33,8 +33,9 @@ class Rows(NamedTuple):
 
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " batch"]:
         """Training rows at random, with replacement."""
-        places = jax.random.uniform(key, (count,)) * self.size
-        return self.pool[places.astype(int)]
+        # A random fraction of 32 bits times the size. A float32 could not reach every row.
+        fractions = jax.random.bits(key, (count,), jnp.uint32)
+        return self.pool[jax.lax.mulhi(fractions, jnp.asarray(self.size, jnp.uint32))]
 
     def inputs(self, rows: Int[Array, " batch"], window: int | None) -> Array:
         """The rows' features, or the windows that end at them, padded with the unit's first row."""
