@@ -19,7 +19,15 @@ def keep_compilations() -> None:
         folder = platformdirs.user_cache_path("rul_jax") / f"compiled-{_kind_of_cpu()}"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
+        _drop_unfinished(folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _drop_unfinished(folder: Path) -> None:
+    """JAX writes a program and then its time. One that a kill cut short it would never replace."""
+    for program in folder.glob("*-cache"):
+        if not program.with_name(program.name.removesuffix("cache") + "atime").exists():
+            program.unlink(missing_ok=True)
 
 
 def _kind_of_cpu() -> str:

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ METRICS = ("rmse", "score", "mae", "bias", "late")
 _PICKS = ("knee", "limit", "shift", "MSE")  # an axis lends its name to a pick, so these are taken
 _BLOCK = 2**18  # predictions scored in one call
 _MOST_ROWS = 64
+_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,9 @@ class Scoring:
                 found = jax.device_get(_by_unit(own, *shared, units))
             return UnitMetrics(*(values[: len(predictions) - start] for values in found))
 
-        blocks = [*map(block, range(0, len(predictions), rows))]
+        first = block(0)  # alone, since it compiles what the others use
+        with ThreadPoolExecutor(_THREADS) as pool:
+            blocks = [first, *pool.map(block, range(rows, len(predictions), rows))]
         return UnitMetrics(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def weighted(self, rul: np.ndarray, weights: np.ndarray | None = None) -> "Targets":

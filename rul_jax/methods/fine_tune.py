@@ -124,7 +124,6 @@ class FineTune(Trainer):
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
         recipe = sweep.recipe
-        sweep.require_room(len(points))
         solve: Callable[..., Weights] = functools.partial(solve_last_layer, recipe)
         if workers()[0].platform == "cpu":  # where one member after another is faster
             solve = jax.custom_batching.sequential_vmap(solve)

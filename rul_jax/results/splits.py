@@ -193,8 +193,13 @@ class Split:
     @cached_property
     def metrics(self) -> UnitMetrics:
         """Each unit's mean squared error, mean score and so on."""
-        cases = self.cases
-        return self.scoring.by_unit(self.predictions, cases.rul, cases.weights, cases.unit)
+        cases, (rows, seeds, repeats, count) = self.cases, self.predictions.shape
+        units = len(cases.ids)
+        if repeats > 1 or not np.array_equal(cases.unit, np.arange(units).repeat(count // units)):
+            return self.scoring.by_unit(self.predictions, cases.rul, cases.weights, cases.unit)
+        # A sweep's cases stand unit by unit, and a mean along an axis is far quicker than by group.
+        rul, weights = cases.rul.reshape(units, -1), cases.weights.reshape(units, -1)
+        return self.scoring.by_unit(self.predictions.reshape(rows, seeds, units, -1), rul, weights)
 
     def by_unit(self, metric: str) -> Float[np.ndarray, "rows seeds units"]:
         """The values whose mean is the metric, or for ``rmse`` its square."""

@@ -1,6 +1,7 @@
 """A sweep: a function run for every point, fold and seed."""
 
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -28,6 +29,9 @@ from rul_jax.sweep.warm_start import WarmStart, missing_blocks
 from rul_jax.sweep.work import Chunk, Layout, Task, Work
 from rul_jax.training import Constants, Recipe, Weights, predict
 
+_COPIES_OF_PREDICTIONS = 3  # as computed, as sorted into units, and about one more for statistics
+_LIBRARIES = 450 * 2**20  # bytes that the compiler and the report take
+
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
@@ -53,14 +57,19 @@ class Sweep:
         """The memory that one member and one fold take."""
         return footprint(self.recipe, self.problem.rows(0))
 
-    def require_room(self, points: int, *, is_light: bool = False) -> None:
-        """Refuse, before any training, so many points as would not fit in memory."""
-        members = points * self.problem.folds.count * self.seeds
-        predictions = self.problem.queries(0).nbytes
-        if is_light:
-            return require_fit(members, 3 * predictions, 0)
-        working = 3 * self.sizes.data + 3 * self.sizes.activations * (self.chunk or 1)
-        require_fit(members, self.sizes.weights + 3 * predictions, working)
+    def memory_needed(self, task: Task, plan: Shape) -> int:
+        """The bytes that this process will hold at its peak, from now until its report is drawn."""
+        folds, threads = self.problem.folds.count, len(machine.workers())
+        on_host = machine.workers()[0].platform == "cpu"
+        kept = _COPIES_OF_PREDICTIONS * self.problem.queries(0).nbytes
+        working, data = task.scratch, 0
+        if not task.data:
+            kept += self.sizes.weights
+            working += self.sizes.training
+            data = self.problem.features_kept(self.sizes.data) + 2 * plan.folds * self.sizes.data
+        at_once = threads * math.prod(plan) if on_host else 0
+        members = task.size * folds * self.seeds
+        return machine.memory_in_use() + _LIBRARIES + data + members * kept + at_once * working
 
     def map(self, task: Task) -> tuple[PyTree, float]:
         """Every member's results, as ``[point, fold, seed]``; and the seconds less compilation.
@@ -74,11 +83,11 @@ class Sweep:
 
     def prepare(self, task: Task) -> Work:
         """The first half of `map`. Compilation goes on in the background."""
-        self.require_room(task.size, is_light=bool(task.data))
         folds = self.problem.folds.count
         sizes = np.bincount(task.groups)
         whole = Shape(len(sizes), int(sizes.max()), folds, self.seeds)
         plan = self._plan(task, whole)
+        require_fit(task.size * folds * self.seeds, self.memory_needed(task, plan))
         blocks = cut_blocks(task.groups, whole, plan)
         layout = Layout(blocks, blocks[0], self.seeds)
         warm_start = self.warm_start.get(task.name)

@@ -5,6 +5,7 @@ to one deadline and to equal numbers of devices.
 """
 
 import contextlib
+import importlib.util
 import os
 import re
 import signal
@@ -13,6 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+
+from rul_jax.errors import require
 
 _START_SECONDS = 3600
 _WEEK_SECONDS = 7 * 24 * 3600
@@ -23,25 +26,29 @@ _PIECE_BYTES = 2**26  # far under the limit of one message
 def join_cluster() -> None:
     """Join the other processes if Slurm, a TPU pod or ``JAX_NUM_PROCESSES`` says there are any."""
     arguments = cluster_arguments(os.environ)
-    if arguments is None:
+    may_be_a_pod = importlib.util.find_spec("libtpu") is not None
+    if arguments is None and not may_be_a_pod:
         return
     on_terminate = signal.getsignal(signal.SIGTERM)
-    jax.distributed.initialize(**arguments, initialization_timeout=_START_SECONDS)
+    try:
+        jax.distributed.initialize(**arguments or {}, initialization_timeout=_START_SECONDS)
+    except ValueError:
+        if arguments is None:  # JAX has looked for a pod, and found none
+            return
+        raise
     signal.signal(signal.SIGTERM, on_terminate)  # JAX's preemption service would swallow it
     jax.devices()  # backends wait only briefly for each other, so start them all now
 
 
 def cluster_arguments(env: Mapping[str, str]) -> dict[str, Any] | None:
-    """What `jax.distributed.initialize` cannot find out alone; ``None`` for a lone process."""
+    """What `jax.distributed.initialize` cannot find out alone; ``None`` with no sign of others."""
     arguments: dict[str, Any] = {}
     if "SLURM_LOCALID" in env and "JAX_LOCAL_DEVICE_IDS" not in env:
         arguments["local_device_ids"] = _slurm_devices(env)
     if "JAX_NUM_PROCESSES" in env:
         arguments["num_processes"] = int(env["JAX_NUM_PROCESSES"])
         return arguments | {"process_id": int(env.get("JAX_PROCESS_ID", 0))}
-    in_slurm_step = int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1
-    in_pod = "," in env.get("TPU_WORKER_HOSTNAMES", "")
-    return arguments if in_slurm_step or in_pod else None
+    return arguments if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 else None
 
 
 def _slurm_devices(env: Mapping[str, str]) -> list[int]:
@@ -77,8 +84,10 @@ def is_mine(job: int) -> bool:
 
 
 def _store() -> Any:
-    from jax._src.distributed import global_state  # JAX has no public name for it
+    from jax._src.distributed import global_state  # JAX's public interface has only collectives
 
+    advice = "call rj.sweep.join_cluster() before anything else uses JAX"
+    require(jax.distributed.is_initialized(), f"this process is one of several; {advice}")
     return global_state.client
 
 

@@ -39,6 +39,11 @@ def memory() -> int:
     return min([psutil.virtual_memory().total, *map(int, filter(str.isdecimal, limits))])
 
 
+def memory_in_use() -> int:
+    """Bytes that this process holds now."""
+    return psutil.Process().memory_info().rss
+
+
 def _limits(controller: str, name: str) -> Iterator[str]:
     """A limit of this process's control group, and of each above it. Version 2 names none."""
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []

@@ -52,6 +52,11 @@ class Footprint(NamedTuple):
     data: int
     """One fold's rows."""
 
+    @property
+    def training(self) -> int:
+        """What one member takes while it trains, with its gradients and its optimiser's state."""
+        return 3 * self.activations + 6 * self.weights
+
 
 def size_of(tree: Any) -> int:
     """Bytes in a pytree of arrays or of their shapes."""
@@ -88,7 +93,7 @@ def choose_plan(
         most = whole._replace(folds=1, seeds=1)
     else:
         memory = _memory_of(device)
-        width = memory // 2 // (3 * sizes.activations + 6 * sizes.weights + extra)
+        width = memory // 2 // (sizes.training + extra)
         most = whole if whole.folds * sizes.data < memory // 8 else whole._replace(folds=1)
     return even_plan(most, min(width, math.ceil(math.prod(whole) / threads)))
 
@@ -144,9 +149,9 @@ def cut_blocks(group: Int[np.ndarray, " points"], whole: Shape, plan: Shape) -> 
     return blocks
 
 
-def require_fit(members: int, each: int, working: int) -> None:
-    """Refuse a sweep that keeps ``each`` bytes a member, if that would not fit in memory."""
-    needed, memory = members * each + working, machine.memory()
+def require_fit(members: int, needed: int) -> None:
+    """Refuse too many members, or more bytes than would fit in memory."""
+    memory = machine.memory()
     require(
         members <= MAX_MEMBERS and needed <= 0.8 * memory,
         f"{members:,} members need {needed / 2**30:,.1f} GiB, but this machine has "

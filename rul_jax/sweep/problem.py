@@ -85,14 +85,20 @@ class Problem:
     def rows(self, fold: int) -> Rows:
         """Every row as this fold sees it."""
         if fold not in self._kept:
-            room = _KEPT_SHARE * machine.memory() / self.folds.count
-            if any(rows.features.nbytes > room for rows in self._kept.values()):
+            if not all(self._keeps_all(rows.features.nbytes) for rows in self._kept.values()):
                 self._kept.clear()
             self._kept[fold] = rows = self._make_rows(fold)
             every = max(len(rows.rul) // _ROWS_HASHED, 1)
             some = [np.atleast_1d(values)[::every] for values in rows]
             self._digests[fold] = fingerprint(some, self.queries(fold))
         return self._kept[fold]
+
+    def features_kept(self, one_fold: int) -> int:
+        """The bytes that all kept `rows` take, given those of one fold."""
+        return one_fold * (self.folds.count if self._keeps_all(one_fold) else 1)
+
+    def _keeps_all(self, one_fold: int) -> bool:
+        return one_fold * self.folds.count <= _KEPT_SHARE * machine.memory()
 
     def digest(self, fold: int) -> str:
         """A hash of the fold's `rows` and `queries`."""
