@@ -1,76 +1,139 @@
-"""What branching gains and costs: ``python -m experiments.branching [PART...]``."""
+"""Whether ``branch`` is as good as ``train``: ``python -m experiments.branching [PART...]``.
+
+Both methods get the same folds, initial weights and batches. No test unit is read.
+"""
 
 import dataclasses
 import functools
-import json
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
+import jax
 import numpy as np
+import pandas as pd
+from scipy.stats import norm
 
 import rul_jax as rj
-from experiments.common import SUBSETS, Table, main, whole_process
+from experiments.common import SUBSETS, Table, main
+from experiments.fleets import UNCENSORED, path_of
 
-RELEASE = "a02cb7b"
-"""The commit of version 0.1.0, which trained every point from scratch with one seed."""
+SEED = 1
+"""The trunk's loss and the ridge were chosen with the seed 0, and so on other folds."""
 
 
 @functools.cache
-def default_run(subset: str, method: str) -> rj.Run:
-    return rj.run_sweep(dataclasses.replace(rj.data.load(subset), test=None), method=method)
+def load(subset: str) -> rj.data.Dataset:
+    return dataclasses.replace(rj.data.load(subset), test=None)
 
 
-def volume(run: rj.Run, method: str, train: rj.Run) -> str:
-    """A method's hypervolume as a share of train's, both up to the reference point of train."""
-    points = run.candidates.loc[run.candidates.method == method, train.scoring.columns].to_numpy()
-    return f"{rj.analysis.hypervolume(points, train.reference) / train.hypervolumes['train']:.1%}"
-
-
-def compared(branch: rj.Run, train: rj.Run) -> dict[str, Any]:
+def compared(subset: str, **options: Any) -> dict[str, Any]:
+    """Hypervolumes are shares of that of ``train``, up to its reference point."""
+    sweep = functools.partial(rj.run_sweep, load(subset), seed=SEED, **options)
+    branch, train = sweep(method="branch"), sweep(method="train")
     columns = train.scoring.columns
-    ranks = branch.results[columns].rank().corrwith(train.results[columns].rank())
-    return {
-        "train s": train.effort.train_seconds,
-        "branch s": branch.effort.train_seconds,
-        "ratio": train.effort.train_seconds / branch.effort.train_seconds,
-        "hypervolume": volume(branch, "branch", train),
-        "RMSE ranks": ranks.val_rmse,
-        "score ranks": ranks.val_score,
+
+    def share(method: str) -> str:
+        points = branch.table.loc[branch.table.method == method, columns].to_numpy()
+        return (
+            f"{rj.analysis.hypervolume(points, train.reference) / train.hypervolumes['train']:.1%}"
+        )
+
+    def best(run: rj.Run) -> str:
+        return " / ".join(f"{value:#.4g}" for value in run.results[columns].min())
+
+    return {"branch": share("branch"), "its shifts": share("shift")} | {
+        "best of branch": best(branch),
+        "best of train": best(train),
     }
 
 
 def frontiers() -> Table:
-    """The default sweep by each method, out of fold. Ranks are Spearman's, over the grid."""
+    """The default model on each subset, at nine points and MSE, with ten seeds."""
+    grid = {"early_scale": [8, 13, 22], "late_scale": [6, 10, 19]}
     for subset in SUBSETS:
-        default_run.__wrapped__(subset, "branch")  # so that nothing compiles while the next trains
-        branch, train, normal = (
-            default_run(subset, m) for m in ("branch", "train", "distribution")
-        )
-        others = {"shift": volume(branch, "shift", train)}
-        others["distribution"] = volume(normal, "distribution", train)
-        yield {"data": subset} | compared(branch, train) | others
+        yield {"data": subset} | compared(subset, grid=grid, seeds=10)
 
 
 def deep() -> Table:
-    """The same for models of windows on FD001, with 9 points and 3 folds."""
-    grid = {"early_scale": [8, 13, 22], "late_scale": [7, 10, 19]}
-    data = dataclasses.replace(rj.data.load("FD001"), test=None)
-    for model, seeds in {"mlp": 3, "cnn": 3, "lstm": 1}.items():
-        options = {"model": model, "features": "window", "grid": grid, "folds": 3, "seeds": seeds}
-        sweep = functools.partial(rj.run_sweep, data, **options)
-        yield {"model": model, "seeds": seeds} | compared(
-            sweep(method="branch"), sweep(method="train")
+    """Models of windows on FD001, at four points and MSE, with three seeds and two folds."""
+    grid = {"early_scale": [10, 18], "late_scale": [8, 14]}
+    for model in rj.models.NETWORKS:
+        options = {"model": model, "features": "window", "grid": grid, "folds": 2}
+        yield {"model": model} | compared("FD001", **options)
+
+
+class OneNumber(nn.Module):
+    """A user's model that has no features to put heads on."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return nn.Dense(1)(nn.gelu(nn.Dense(32)(nn.gelu(nn.Dense(64)(x)))))
+
+
+def noise() -> Table:
+    """Pinball loss of single models on fresh simulated rows, as a multiple of the least possible.
+
+    One of four inputs sets only the noise, whose deviation is 2 or 25.
+    """
+    rng, quantiles = np.random.default_rng(SEED), [0.01, 0.1, 0.5, 0.9]
+    x = rng.normal(size=(120_000, 4))
+    mean, spread = 200 + 25 * np.tanh(x[:, 0]) + 8 * x[:, 1] * x[:, 2], np.where(x[:, 3] > 0, 25, 2)
+    y, fresh = rng.normal(mean, spread), slice(20_000, None)
+    data = rj.data.from_arrays(x[:20_000], y[:20_000], np.arange(20_000) % 200)
+    ways = {"train": {"method": "train"}, "branch": {}, "fine-tuned": {"fine_tune": True}}
+
+    def multiple(run: rj.Run, row: int, quantile: float) -> float:
+        best = (mean + spread * norm.ppf(quantile))[fresh]
+        singles = [run.model(row, seed=seed)(x[fresh]) for seed in range(run.seeds)]
+        least, *ours = (
+            rj.losses.pinball(p, y[fresh], quantile=quantile).mean() for p in (best, *singles)
         )
+        return float(np.mean(ours) / least)
+
+    for name, model in {"mlp": "mlp", "one number": OneNumber()}.items():
+        for way, options in ways.items():
+            grid = {"quantile": quantiles}
+            run = rj.run_sweep(data, model=model, loss="pinball", grid=grid, folds=0, **options)
+            found = {str(q): multiple(run, row, q) for row, q in enumerate(quantiles, start=1)}
+            yield {"model": name, "method": way} | found
+
+
+def fleets() -> Table:
+    """The gain in mean score over MSE of ``nasa`` at the scoring scales, in percent; ten seeds."""
+    for name in (*UNCENSORED, "drives"):
+        methods = ["branch", "train"]
+        run = rj.run_sweep(path_of(name), grid=[{}], method=methods, seeds=10, seed=SEED)
+        scores = run.results.set_index(["method", "loss"]).val_score
+        gains = {x: 100 * (1 - scores[x, "nasa"] / scores[x, "mse"]) for x in methods}
+        yield {"fleet": name} | gains | {f"{x}'s score": scores[x, "nasa"] for x in methods}
+
+
+def derivatives() -> Table:
+    """Each derivative as a share of the paired difference over 15% either way, on FD001.
+
+    The derivative is its mean over that step, by Simpson's rule.
+    """
+    data, shares = load("FD001"), (0.85, 1, 1.15)
+    trunks = rj.run_sweep(data, loss="mse", seed=SEED)
+    for loss in list(rj.losses.LOSSES)[1:]:
+        usual = rj.design_sweep(rj.Settings(loss=loss, grid=[{}]), data).points.iloc[-1]
+        for constant in rj.losses.LOSSES[loss].default_grid:
+            grid = [{"loss": loss, constant: usual[constant] * share} for share in shares]
+            run = rj.extend(trunks, data=data, grid=grid)
+            rows = run.results.tail(3)
+            tables = pd.concat(rj.sensitivity(run, pick=row).derivatives for row in rows.index)
+            slopes = tables[tables.constant == constant].derivative.to_numpy().reshape(3, 2)
+            low, _, high = rows[["val_rmse", "val_score"]].to_numpy()
+            change = 0.3 * usual[constant] * np.average(slopes, 0, weights=[1, 4, 1])
+            rmse, score = change / (high - low)
+            yield {"loss": loss, "constant": constant, "rmse": rmse, "score": score}
 
 
 def blend() -> Table:
     """What adding the default grid of ``blend`` to that of ``nasa`` does, out of fold."""
     for subset in SUBSETS:
-        data = dataclasses.replace(rj.data.load(subset), test=None)
-        both, nasa = rj.run_sweep(data, loss=["nasa", "blend"]), default_run(subset, "branch")
+        nasa = rj.run_sweep(load(subset))
+        both = rj.extend(nasa, data=load(subset), loss="blend")
         yield {
             "data": subset,
             "hypervolume": f"{both.hypervolumes['branch'] / nasa.hypervolumes['branch']:.1%}",
@@ -78,48 +141,5 @@ def blend() -> Table:
         }
 
 
-def pytorch() -> Table:
-    """Training seconds of the default FD001 sweep, against PyTorch's best way from scratch."""
-    from experiments import pytorch, race
-
-    data = rj.data.load("FD001")
-    design = rj.design_sweep(rj.Settings(), data)
-    sweep = design.sweep(data)
-    folds = [race.job_of(sweep, design.settings, design.points, fold) for fold in range(5)]
-    way, cores = pytorch.Way(32, compiled=True), len(rj.sweep.workers())
-    jobs = folds * design.settings.seeds * (len(design.points) // way.members)
-    took = [seconds for seconds, _ in race.processes().map(pytorch.train, jobs, [way] * len(jobs))]
-    rj.run_sweep(data)  # so that nothing compiles while the next trains
-    ours, theirs = rj.run_sweep(data).effort.train_seconds, sum(took) / cores
-    yield {"branch s": ours, "compiled vmap in processes, s": theirs, "ratio": theirs / ours}
-
-
-def process() -> Table:
-    """Seconds for ``sweep FD003`` as a whole process, by version 0.1.0 and by this tree."""
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "rul_jax"])
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
-        trees = {"0.1.0, one seed": old, "now, three seeds": "."}
-        with tempfile.TemporaryDirectory() as cache:
-            rounds = [[timed_sweep(tree, cache) for tree in trees.values()] for _ in range(4)]
-    cold, warm = np.array(rounds[0]), np.median(rounds[1:], axis=0)
-    for i, name in enumerate(trees):
-        yield {
-            "version": name,
-            "cold cache": cold[i, 0],
-            "warm cache": warm[i, 0],
-            "of which not training": warm[i, 1],
-            "ratio, warm": warm[0, 0] / warm[i, 0],
-        }
-
-
-def timed_sweep(tree: str, cache: str) -> tuple[float, float]:
-    """Seconds in all, and those that were not training."""
-    with tempfile.TemporaryDirectory() as out:
-        command = sys.executable, "-m", "rul_jax", "sweep", "FD003", "--out", out
-        took, _ = whole_process(*command, cwd=tree, JAX_COMPILATION_CACHE_DIR=cache)
-        return took, took - json.loads((Path(out) / "run.json").read_bytes())["train_seconds"]
-
-
 if __name__ == "__main__":
-    main(frontiers=frontiers, deep=deep, blend=blend, pytorch=pytorch, process=process)
+    main(**{part.__name__: part for part in (frontiers, deep, noise, fleets, derivatives, blend)})

@@ -133,7 +133,7 @@ def derivatives(data, monkeypatch):
     """In float64 and over a small step, so that no CPU's rounding moves the finite differences."""
 
     def of(**options):
-        run = rj.run_sweep(data, **QUICK | options)
+        run = rj.run_sweep(data, fine_tune=True, **QUICK | options)
         monkeypatch.setattr("rul_jax.run.derivatives._NUDGE", 1e-4)
         with exact():
             return rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives
@@ -150,8 +150,9 @@ def test_derivatives_through_training_match_finite_differences(derivatives, meth
     assert table.derivative.abs().min() > 1e-3
 
 
-def test_a_loss_with_a_kink_gets_no_derivatives(run, data):
-    assert rj.sensitivity(run, derivatives=True, data=data, pick=1).derivatives.empty
+def test_a_loss_with_a_kink_gets_no_derivatives_through_training(run, data):
+    trained = run.results.query("method == 'train' and loss == 'nasa'").index[0]
+    assert rj.sensitivity(run, derivatives=True, data=data, pick=trained).derivatives.empty
     designs = {x: rj.design_sweep(rj.Settings(loss=x, grid=[{}]), data) for x in losses.LOSSES}
     kinked = [name for name, x in designs.items() if has_kink(x, x.points.iloc[-1])]
     assert kinked == ["nasa", "nasa_clipped", "blend", "pinball"]

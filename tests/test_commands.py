@@ -47,9 +47,8 @@ def test_bad_flags(tmp_path, refused, flags, complaint):
 
 def test_run_folder(folder, run, refused):
     record = json.loads((folder / "run.json").read_text())
-    from_scratch, branches = 7 + 1 + 1, 7  # the points of train, the distribution and the trunk
-    steps = from_scratch * record["steps"] + branches * 30
-    assert record["member_steps"] == 3 * 2 * steps
+    from_scratch = 7 + 1 + 1  # the points of train, the distribution and the trunk
+    assert record["member_steps"] == 3 * 2 * from_scratch * record["steps"]
     results = pd.read_csv(folder / "results.csv", index_col="row")
     assert_allclose(results.val_score, run.results.val_score)
     assert pd.read_csv(folder / "predictions.csv").pick.unique().tolist() == [
@@ -69,8 +68,8 @@ def test_other_files_are_not_overwritten(tmp_path, folder, today, refused):
 @pytest.mark.parametrize(
     ("name", "edit", "complaint"),
     [
-        ("run.json", lambda b: b.replace(b'"format": 5', b'"format": 99'), "newer format"),
-        ("run.json", lambda b: b.replace(b'"format": 5', b'"format": 3'), "no release wrote"),
+        ("run.json", lambda b: b.replace(b'"format": 6', b'"format": 99'), "newer format"),
+        ("run.json", lambda b: b.replace(b'"format": 6', b'"format": 3'), "no release wrote"),
         ("run.json", lambda b: b.replace(b'"seeds": 2', b'"seeds": 5'), "has 5 seeds"),
         ("run.json", lambda b: b[:99], "damaged"),
         ("run.json", lambda b: b"[]", "damaged"),

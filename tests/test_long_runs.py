@@ -138,7 +138,8 @@ def test_unlike_hosts_stop_on_sigterm_and_resume_to_what_one_gives(tmp_path, unb
     assert_allclose(predictions(tmp_path), unbroken_on_cpu, atol=1e-3)
 
 
-IN_CHUNKS = QUICK | {"chunk": 2}  # an accelerator would take all members at once
+# An accelerator would take all members at once, and a point that is only solved is never saved.
+IN_CHUNKS = QUICK | {"chunk": 2, "fine_tune": True}
 
 
 def stop_after(chunks):

@@ -139,8 +139,8 @@ def test_a_stock_convolution_becomes_products_that_give_the_same(options):
         return module.apply({"params": params}, x)
 
     assert_same_function(ours, stock, params, x)
-    uses_xla = ["conv_general_dilated" in str(jax.make_jaxpr(f)(params, x)) for f in (ours, stock)]
-    assert uses_xla == [jax.default_backend() != "cpu", True]
+    assert platforms_with_convolutions(ours, params, x) == ["cuda"]
+    assert platforms_with_convolutions(stock, params, x) == ["cpu", "cuda"]
 
 
 def test_an_nnx_convolution_becomes_products_too():
@@ -151,8 +151,13 @@ def test_an_nnx_convolution_becomes_products_too():
     backbone = models.as_backbone(build)
     weights = backbone.init(key, x)
     assert_allclose(backbone.apply(*weights, x, None)[0], build(4, nnx.Rngs(key))(x), atol=1e-3)
-    program = str(jax.make_jaxpr(lambda x: backbone.apply(*weights, x, None)[0])(x))
-    assert ("conv_general_dilated" in program) == (jax.default_backend() != "cpu")
+    assert platforms_with_convolutions(lambda x: backbone.apply(*weights, x, None), x) == ["cuda"]
+
+
+def platforms_with_convolutions(function, *args):
+    traced = jax.jit(function).trace(*args)
+    texts = {x: traced.lower(lowering_platforms=(x,)).as_text() for x in ("cpu", "cuda")}
+    return [platform for platform, text in texts.items() if "stablehlo.convolution" in text]
 
 
 @pytest.mark.parametrize("name", models.NETWORKS)

@@ -150,3 +150,15 @@ def test_the_compilation_cache_is_bounded_and_kept_apart_by_cpu(tmp_path, monkey
         found.append(subprocess.check_output(command, text=True).split())
     assert found[0][0] == str(2**29)
     assert found[0][1] != found[1][1]
+
+
+def test_a_cache_entry_that_a_kill_cut_short_is_written_again(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    script = "import jax, rul_jax.compilations as c; c.keep_compilations(); jax.jit(lambda: 1)()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    (program,), (stamp,) = (tmp_path.rglob(f"*-{suffix}") for suffix in ("cache", "atime"))
+    program.write_bytes(program.read_bytes()[:10])
+    stamp.unlink()
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], check=True)
+    assert program.stat().st_size > 100

@@ -124,7 +124,7 @@ def members_trained(chunks):
 
 
 def test_extending_trains_what_is_new_and_gives_the_larger_run(data):
-    options = SMALL | {"method": ["branch", "train", "distribution"]}
+    options = SMALL | {"method": ["branch", "train", "distribution"], "fine_tune": True}
     small, chunks = rj.run_sweep(data, grid=POINTS, **options), []
     more = {"seeds": 2, "grid": {"late_scale": [20]}, "on_chunk": chunks.append}
     larger = rj.extend(small, data=data, **more)
@@ -140,7 +140,7 @@ def test_extending_by_a_shape_leaves_the_others_alone(data, study):
     chunks = []
     small = rj.run_sweep(data, grid=POINTS | {"hidden": [(16,), (8, 4)]}, **SMALL)
     larger = rj.extend(small, data=data, grid={"objective": ["amnl"]}, on_chunk=chunks.append)
-    assert members_trained(chunks) == {"trunk": 2 * 2, "branch": 2 * 2 * 3}
+    assert members_trained(chunks) == {"trunk": 2 * 2, "branch": 2 * 2 * 3 * 2}  # all are solved
     by_shape = [
         run.results.sort_values([*study.static_parameters, "member"]) for run in (larger, study)
     ]

@@ -2,11 +2,12 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.extend
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
@@ -92,7 +93,7 @@ class Lowered:
 
     program: jax.stages.Lowered = field(compare=False)
     digest: str
-    """Of its text, which covers a custom model, loss and optimiser."""
+    """Of its text and its arrays, which covers a custom model, loss and optimiser."""
     signature: tuple
     is_self_contained: bool
     """False if it calls back into Python, or holds arrays that its text leaves out."""
@@ -100,15 +101,24 @@ class Lowered:
     @classmethod
     def of(cls, jitted: Any, device: Any, *arguments: PyTree) -> "Lowered":
         """For arguments that are on the device."""
-        program = jitted.lower(*arguments)
+        traced = jitted.trace(*arguments)
+        program = traced.lower()
         text, signature = program.as_text(), (device, program.in_tree, program.out_tree)
-        return cls(
-            program, fingerprint(text), signature, not re.search(r"callback|jax\.const", text)
-        )
+        is_self_contained = not re.search(r"callback|jax\.const", text)
+        arrays = [] if is_self_contained else [*_closed_over(traced.jaxpr)]
+        return cls(program, fingerprint(text, arrays), signature, is_self_contained)
 
     def compile(self) -> jax.stages.Compiled:
         """Compile it, unless this process has lately compiled its equal."""
         return _compile_once(self) if self.is_self_contained else self.program.compile()
+
+
+def _closed_over(jaxpr: Any) -> Iterator[Any]:
+    for array in getattr(jaxpr, "consts", ()):
+        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        yield jax.random.key_data(array) if is_key else array
+    for inner in jax.extend.core.subjaxprs(jaxpr):
+        yield from _closed_over(inner)
 
 
 @functools.lru_cache(maxsize=64)
