@@ -1,7 +1,7 @@
 """Check an accelerator against the CPU, and time it: ``python -m experiments.accelerator``.
 
-It runs from a source tree, with no network. The parts ``agreement`` and ``speed`` use a simulated
-fleet, and run unless others are named. The parts ``defaults`` and ``commands`` need C-MAPSS.
+It runs from a source tree, with no network. The parts ``agreement``, ``points`` and ``speed`` use a
+simulated fleet, and run unless others are named. ``defaults`` and ``commands`` need C-MAPSS.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -52,11 +53,17 @@ def validation_figures(size: Size) -> dict[str, list[float]]:
     return {work: run.results.val_rmse.tolist() for work, run in runs.items()}
 
 
+def on_the_cpu(figures: Callable[[Size], object]) -> subprocess.Popen:
+    """Start a process that prints these figures as JSON."""
+    command = [sys.executable, "-m", "experiments.accelerator", *sys.argv[1:]]
+    command += ["--reference", figures.__name__]
+    env = os.environ | {"JAX_PLATFORMS": "cpu"}
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE)
+
+
 def agreement(size: Size) -> Table:
     """Validation RMSE on a simulated fleet, here and on the CPU."""
-    command = [sys.executable, "-m", "experiments.accelerator", "--reference", *sys.argv[1:]]
-    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
-    with subprocess.Popen(command, env=on_cpu, stdout=subprocess.PIPE) as reference:
+    with on_the_cpu(validation_figures) as reference:
         here = validation_figures(size)
         there = json.loads(reference.communicate()[0])
     for work in size.work:
@@ -68,6 +75,30 @@ def agreement(size: Size) -> Table:
             "largest gap": f"{gap:.2%}",
             "agree": bool(gap < TOLERANCE),
         }
+
+
+def warm_seconds(size: Size) -> dict[str, float]:
+    """A sweep of many points, once it has been compiled."""
+    data = rj.data.simulate(100, 100, sensors=14)
+    side = size.points // 4
+    grid = {"early_scale": f"8:30:{side}", "late_scale": f"6:25:{side}"}
+    for _ in range(2):
+        started = time.perf_counter()
+        run = rj.run_sweep(data, grid=grid, epochs=size.steps / 20)
+        took = time.perf_counter() - started
+    return {"points": side**2, "seconds": took, "of which training": run.effort.train_seconds}
+
+
+def points(size: Size) -> Table:
+    """A second sweep of a simulated fleet in one process, here and then on the CPU."""
+    here = warm_seconds(size)
+    there = json.loads(on_the_cpu(warm_seconds).communicate()[0])
+    yield (
+        {"device": jax.devices()[0].device_kind}
+        | here
+        | {"lead": there["seconds"] / here["seconds"]}
+    )
+    yield {"device": "CPU"} | there
 
 
 def attempt(way: Way, job: Job) -> tuple[float, float]:
@@ -166,7 +197,8 @@ def commands(size: Size) -> Table:
         }
 
 
-PARTS = {part.__name__: part for part in (agreement, speed, defaults, commands)}
+PARTS = {part.__name__: part for part in (agreement, points, speed, defaults, commands)}
+REFERENCES = {figures.__name__: figures for figures in (validation_figures, warm_seconds)}
 
 
 def main() -> None:
@@ -174,14 +206,14 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--work", action="append", choices=race.WORK, help="default: every model")
     parser.add_argument("--small", action="store_true", help="one model, and few members")
-    parser.add_argument("--reference", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--reference", choices=REFERENCES, help=argparse.SUPPRESS)
     flags = parser.parse_args()
     if unknown := set(flags.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
     size = SMALL if flags.small else FULL
     size = size._replace(work=tuple(flags.work or size.work))
     if flags.reference:
-        print(json.dumps(validation_figures(size)))
+        print(json.dumps(REFERENCES[flags.reference](size)))
         return
     if jax.default_backend() == "cpu" and not flags.small:
         parser.error("JAX finds no accelerator; --small tries this script on the CPU")
@@ -190,7 +222,7 @@ def main() -> None:
     device = jax.devices()[0].device_kind
     print(f"JAX {jax.__version__} on {device}; PyTorch {torch.__version__} on {race.DEVICE}\n")
     started, agreed = time.monotonic(), True
-    for name in flags.parts or ("agreement", "speed"):
+    for name in flags.parts or ("agreement", "points", "speed"):
         shown, checked = itertools.tee(PARTS[name](size))
         show(name, str(PARTS[name].__doc__), shown)
         agreed &= all(row.get("agree", True) for row in checked)

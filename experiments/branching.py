@@ -7,8 +7,6 @@ import dataclasses
 import functools
 from typing import Any
 
-import flax.linen as nn
-import jax
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
@@ -16,6 +14,7 @@ from scipy.stats import norm
 import rul_jax as rj
 from experiments.common import SUBSETS, Table, main
 from experiments.fleets import UNCENSORED, path_of
+from experiments.models import OneNumber
 
 SEED = 1
 """The trunk's loss and the ridge were chosen with the seed 0, and so on other folds."""
@@ -60,14 +59,6 @@ def deep() -> Table:
     for model in rj.models.NETWORKS:
         options = {"model": model, "features": "window", "grid": grid, "folds": 2}
         yield {"model": model} | compared("FD001", **options)
-
-
-class OneNumber(nn.Module):
-    """A user's model that has no features to put heads on."""
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.Dense(1)(nn.gelu(nn.Dense(32)(nn.gelu(nn.Dense(64)(x)))))
 
 
 def noise() -> Table:

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+TRUNK = torch.tensor([[0.5, 0.05, 0.95], [0.8, 0.1, 0.1], [10, 20, 20]])[..., None]
+
 
 class Job(NamedTuple):
     """One fold's data and the settings, as plain values that another process can take."""
@@ -29,6 +31,8 @@ class Job(NamedTuple):
     rul: np.ndarray
     pool: np.ndarray
     cuts: np.ndarray
+    is_trunk: bool = False
+    """Whether to train three outputs on the loss of a trunk, and not one on `nasa`."""
 
 
 def nasa(predictions: Tensor, targets: Tensor, early: Tensor, late: Tensor) -> Tensor:
@@ -39,6 +43,14 @@ def nasa(predictions: Tensor, targets: Tensor, early: Tensor, late: Tensor) -> T
     inside = torch.minimum(x, (50 * rate.abs()).clamp(max=15))
     curve = torch.expm1(inside)
     return curve + (curve + 1) * (x - inside)
+
+
+def trunk_loss(predictions: Tensor, targets: Tensor) -> Tensor:
+    """That of `rul_jax.training.ExpectileHead`, for predictions ``[member, 3, row]``."""
+    levels, shares, absolute = TRUNK.to(targets.device)
+    d, weights = predictions - targets, 2 - targets / 125
+    sides = torch.where(d < 0, levels, 1 - levels) / (levels * (1 - levels)).sqrt()
+    return weights / weights.mean() * (shares * sides * (d**2 + absolute * d.abs())).sum(1)
 
 
 class Recurrent(nn.Module):
@@ -86,7 +98,8 @@ def network(job: Job) -> nn.Module:
         layers = [Attention(window, channels, a, rest[0])]
     else:
         layers = [Recurrent(getattr(nn, job.model.upper())(channels, a, batch_first=True))]
-    net = nn.Sequential(*layers, nn.Linear(a if job.model == "attention" else job.hidden[-1], 1))
+    width = a if job.model == "attention" else job.hidden[-1]
+    net = nn.Sequential(*layers, nn.Linear(width, 3 if job.is_trunk else 1))
     for name, weights in net.named_parameters():
         if "bias" in name:
             nn.init.zeros_(weights)
@@ -135,18 +148,21 @@ class Trainer:
         self.objective = torch.compile(self.loss, dynamic=False) if way.compiled else self.loss
 
     def predict(self, rows: Tensor) -> Tensor:
+        """``[member, output, row]``"""
         if self.job.window:
             rows = torch.maximum(rows[:, None] + self.offsets, self.first[rows, None])
         x = self.features.index_select(0, rows.ravel()).view(*rows.shape, -1)
         if self.members == 1:
-            return 80 + 40 * self.net(x)[None, :, 0]
+            return 80 + 40 * self.net(x).T[None]
         each = torch.vmap(lambda params: torch.func.functional_call(self.net, params, x))
-        return 80 + 40 * each(self.params)[..., 0]
+        return 80 + 40 * each(self.params).mT
 
     def loss(self, rows: Tensor) -> Tensor:
         predictions, labels = self.predict(rows), self.targets[rows]
         predictions = torch.where((labels >= 125) & (predictions > labels), labels, predictions)
-        return nasa(predictions, labels, *self.scales).mean(1).sum()
+        if self.job.is_trunk:
+            return trunk_loss(predictions, labels).mean(1).sum()
+        return nasa(predictions[:, 0], labels, *self.scales).mean(1).sum()
 
     def step(self, rows: Tensor) -> None:
         self.optimizer.zero_grad()
@@ -204,7 +220,7 @@ def train(job: Job, way: Way, device: str = "cpu") -> tuple[float, float]:
         trainer.rate.fill_(job.learning_rate * math.sin(math.pi / 2 * phase) ** 2)
         step(rows)
     with torch.no_grad():
-        said = torch.cat([trainer.predict(rows)[0] for rows in cuts.split(job.batch)])
+        said = torch.cat([trainer.predict(rows)[0, 0] for rows in cuts.split(job.batch)])
         rmse = (said.clamp(0, 125) - trainer.targets[cuts]).square().mean().sqrt().item()
     return time.perf_counter() - started, rmse
 

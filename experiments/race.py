@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 import torch
@@ -18,20 +17,11 @@ from torch.utils.flop_counter import FlopCounterMode
 import rul_jax as rj
 from experiments import pytorch
 from experiments.common import seconds
+from experiments.models import StockConv
 from experiments.pytorch import Job, Way
 from rul_jax.sweep import Sweep, as_constants, train_members, workers
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
-class StockConv(nn.Module):
-    """The shipped ``cnn``, as a user would write it."""
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        for _ in range(2):
-            x = nn.relu(nn.Conv(32, 5, padding="VALID")(x))
-        return nn.relu(nn.Dense(32)(x.reshape(len(x), -1)))
 
 
 WORK: dict[str, dict[str, Any]] = {

@@ -50,7 +50,8 @@ def test_each_program_lowers_for_cuda_and_tpu(data, monkeypatch, options):
             exported = export(self._arguments(layout.like), folds)
             texts.append(exported.mlir_module())
             self.tree = exported.out_tree
-            self.leaves = [np.zeros(x.shape[1:], x.dtype) for x in exported.out_avals]
+            leading = task.size, problem.folds.count, layout.seeds
+            self.leaves = [np.zeros((*leading, *x.shape[4:]), x.dtype) for x in exported.out_avals]
 
         def run(self):
             raise Lowered
@@ -59,12 +60,12 @@ def test_each_program_lowers_for_cuda_and_tpu(data, monkeypatch, options):
     design = rj.design_sweep(rj.Settings(chunk=1000, **TINY | options), data)
     with pytest.raises(Lowered):
         design.methods[0](design.sweep(data), design.points)
-    assert len(texts) == (1 if "method" in options else 2)
+    assert len(texts) == (2 if "method" in options else 3)  # the first weights come first
     for text in texts:
         assert "f64" not in text  # which a TPU lacks
         assert "callback" not in text
     has_convolutions = options.get("model") in ("cnn", StockConv())
-    assert ("stablehlo.convolution" in texts[0]) == has_convolutions
+    assert ("stablehlo.convolution" in texts[1]) == has_convolutions
 
 
 AS_ACCELERATORS = f"""
@@ -96,7 +97,9 @@ print(len(used))
 def test_an_accelerators_plan_on_three_devices_gives_what_the_cpus_does(data, tmp_path):
     env = os.environ | QUICK_TO_COMPILE | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-c", AS_ACCELERATORS, tmp_path / "said.npy"]
-    assert subprocess.check_output(command, env=env, text=True) == "6\n"  # each ran both programs
+    assert (
+        subprocess.check_output(command, env=env, text=True) == "9\n"
+    )  # each ran all three programs
     here = rj.run_sweep(data, grid={"late_scale": "5:20:600"}, **QUICK).members.validation
     assert np.abs(np.load(tmp_path / "said.npy") - here).mean((1, 2, 3)).max() < 0.05
 

@@ -93,11 +93,16 @@ class Branch(Trainer):
         return FineTune(self.steps, self.rows or 2 * _SAMPLE, self.failure_weight)
 
     def grow_trunk(
-        self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, fold: Fold
+        self,
+        recipe: Recipe,
+        constants: Constants,
+        key: PRNGKeyArray,
+        fold: Fold,
+        start: Weights | None = None,
     ) -> Trunk:
         """One trunk. The point's own loss and its constants play no part in it."""
         rows, own = fold.rows, trunk_recipe(recipe, self.failure_weight)
-        fitted = fit(own, constants._replace(loss={}), key, rows)
+        fitted = fit(own, constants._replace(loss={}), key, rows, start)
         # One pass over the pool and the queries together, so that the network is compiled once.
         outputs = raw_outputs(own, fitted.weights, rows, jnp.concatenate([rows.pool, fold.queries]))
         on_pool = outputs[0][: len(rows.pool)]
@@ -151,11 +156,12 @@ class Branch(Trainer):
                 return {name: values[places] for name, values in known.leaves.items()}, lambda: 0.0
         recipe = sweep.recipe
 
-        def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: None) -> Trunk:
-            return self.grow_trunk(recipe, constants, key, fold)
+        def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Weights) -> Trunk:
+            return self.grow_trunk(recipe, constants, key, fold, start)
 
         # With no constant of a loss among its inputs, all losses share this program.
-        work = sweep.prepare(Task("trunk", trunk, as_constants(recipe, firsts), firsts))
+        constants = as_constants(recipe, firsts)
+        work = sweep.prepare(Task("trunk", trunk, constants, firsts, fresh=trunk_recipe(recipe)))
         return named_leaves(work.results), work.run
 
 

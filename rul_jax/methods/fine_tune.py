@@ -80,12 +80,17 @@ class FineTune(Trainer):
         return usual._replace(steps=self.steps or min(usual.steps, most))
 
     def grow_trunk(
-        self, recipe: Recipe, constants: Constants, key: PRNGKeyArray, rows: Rows
+        self,
+        recipe: Recipe,
+        constants: Constants,
+        key: PRNGKeyArray,
+        rows: Rows,
+        start: Weights | None = None,
     ) -> Trunk:
         """One trunk. The point's own loss and its constants play no part in it."""
         weighting = {"max_rul": recipe.head.span(constants.cap), "w_max": self.failure_weight}
         symmetric = constants._replace(loss=weighting | {"alpha_late": 1.0}, loss_index=0)
-        fitted = fit(recipe.with_loss(losses.weighted_asymmetric_mse), symmetric, key, rows)
+        fitted = fit(recipe.with_loss(losses.weighted_asymmetric_mse), symmetric, key, rows, start)
         return Trunk(fitted, sample_rows(recipe, fitted.weights, constants, rows, self.rows))
 
     def finish(
@@ -128,15 +133,16 @@ class FineTune(Trainer):
         if workers()[0].platform == "cpu":  # where one member after another is faster
             solve = jax.custom_batching.sequential_vmap(solve)
 
-        def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: None) -> Trunk:
-            return self.grow_trunk(recipe, constants, key, fold.rows)
+        def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Weights) -> Trunk:
+            return self.grow_trunk(recipe, constants, key, fold.rows, start)
 
         def branch(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Trunk) -> Members:
             fitted = self.finish(recipe, constants, key, fold.rows, start, solve)
             return Members.of(recipe, constants, fitted, fold)
 
         firsts, group = trunks_of(recipe, points)
-        trunks = sweep.prepare(Task("trunk", trunk, as_constants(recipe, firsts), firsts))
+        shared = as_constants(recipe, firsts)
+        trunks = sweep.prepare(Task("trunk", trunk, shared, firsts, fresh=recipe))
         constants, scratch = as_constants(recipe, points), _SCRATCH_A_ROW * self.rows
         task = Task(self.name, branch, constants, points, trunks.results, group, scratch)
         branches = sweep.prepare(task)  # now, so that both stages compile at once

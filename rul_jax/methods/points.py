@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from rul_jax._arrays import Scalar
 from rul_jax.losses import LOSSES
 from rul_jax.scoring import Scoring, Targets, Truth, case_metrics
 from rul_jax.sweep import Sweep, Task, as_constants
@@ -65,7 +66,7 @@ def held_out(
 
 
 def predict_and_score(
-    head: PointHead, cap: Array, coefficients: Coefficients, outputs: Array, cases: HeldOut
+    head: PointHead, cap: Scalar, coefficients: Coefficients, outputs: Array, cases: HeldOut
 ) -> tuple[Float[Array, " queries"], Float[Array, "2 metrics"]]:
     """A member's predictions, unclipped; and `Point.means`."""
     predictions = head.rul(combine(coefficients, outputs.T), cap)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from rul_jax.scoring import Scoring
 from rul_jax.sweep import hosts, machine
@@ -28,6 +28,7 @@ from rul_jax.sweep.program import Fold
 from rul_jax.sweep.warm_start import WarmStart, missing_blocks
 from rul_jax.sweep.work import Chunk, Layout, Task, Work
 from rul_jax.training import Constants, Recipe, Weights, predict
+from rul_jax.training.fit import first_weights
 
 _COPIES_OF_PREDICTIONS = 3  # as computed, as sorted into units, and about one more for statistics
 _LIBRARIES = 450 * 2**20  # bytes that the compiler and the report take
@@ -83,6 +84,11 @@ class Sweep:
 
     def prepare(self, task: Task) -> Work:
         """The first half of `map`. Compilation goes on in the background."""
+        if task.fresh:
+            first = self._initialising(task.name, task.fresh)
+            work = self.prepare(task._replace(starts=first.results, fresh=None))
+            work.first = first
+            return work
         folds = self.problem.folds.count
         sizes = np.bincount(task.groups)
         whole = Shape(len(sizes), int(sizes.max()), folds, self.seeds)
@@ -101,6 +107,17 @@ class Sweep:
         if hasattr(work.results, "predictions"):
             self._predict_again(task, work.results, np.flatnonzero(places >= 0), warm_start.seeds)
         return work
+
+    def _initialising(self, name: str, recipe: Recipe) -> Work:
+        """Random weights take a third of a member's compilation. Apart, the two compile at once."""
+
+        def member(constants: Constants, key: PRNGKeyArray, inputs: Array, start: None) -> Weights:
+            return first_weights(recipe, key, inputs)
+
+        shape = self.problem.rows(0).features.shape[1:]
+        example = np.ones((2, *([recipe.window] if recipe.window else []), *shape), np.float32)
+        task = Task(f"{name}-first", member, Constants(), data=[example] * self.problem.folds.count)
+        return replace(self, chunk=1, checkpoint=None, on_chunk=None).prepare(task)
 
     def _work(self, task: Task, layout: Layout) -> Work:
         return Work(task, layout, self.problem, self.seed, self.checkpoint, self.on_chunk)

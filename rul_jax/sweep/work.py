@@ -20,7 +20,7 @@ from rul_jax.sweep.checkpoint import Checkpoint, fingerprint, pack, unpack
 from rul_jax.sweep.plan import Block
 from rul_jax.sweep.problem import Problem
 from rul_jax.sweep.program import Arguments, Fold, Lowered, Member, block_program
-from rul_jax.training import Constants
+from rul_jax.training import Constants, Recipe
 
 
 class Task(NamedTuple):
@@ -43,6 +43,8 @@ class Task(NamedTuple):
 
     Such members are light: they run no network, and are too quick to be worth a checkpoint.
     """
+    fresh: Recipe | None = None
+    """If given, each member's start is this recipe's first weights, under the member's key."""
 
     @property
     def size(self) -> int:
@@ -114,6 +116,8 @@ class Work:
         self.devices = machine.workers()
         self.mine = [job for job in range(len(self.blocks)) if hosts.is_mine(job)]
         self.done = 0
+        self.first: Work | None = None
+        """The work that fills this one's starts, if nothing else does."""
 
         self.lock = threading.Lock()
         self.on_device: dict[Any, tuple[tuple, Fold]] = {}
@@ -139,6 +143,8 @@ class Work:
 
     def run(self) -> float:
         """Fill the `results`, and return the seconds that it took, less compilation."""
+        if self.first:
+            self.first.run()
         with hosts.exchange(self.task.name) as others:
             self.others = others
             missing, seconds = self._resume()

@@ -49,12 +49,17 @@ def log_interval(steps: int) -> int:
     return min(max(-(-steps // _INTERVALS), _SHORTEST_INTERVAL), steps)
 
 
+def first_weights(recipe: Recipe, key: PRNGKeyArray, inputs: Array) -> Weights:
+    """Those that `fit` starts from with this key, unless it is given others."""
+    return initialise(recipe, jax.random.split(key, 3)[0], inputs)
+
+
 def fit(
     recipe: Recipe,
     constants: Constants | Mapping[str, Any],
     key: PRNGKeyArray,
     data: Rows,
-    start: Fitted | None = None,
+    start: Fitted | Weights | None = None,
 ) -> Fitted:
     """Train one member, from scratch or on from ``start`` with a fresh optimiser.
 
@@ -63,7 +68,7 @@ def fit(
     known = recipe.constants(constants)
     data = jax.tree.map(jnp.asarray, data)
     optimizer = _optimizer(recipe, known, data.has_trees)
-    init_key, batch_key, dropout_key = jax.random.split(key, 3)
+    _, batch_key, dropout_key = jax.random.split(key, 3)
 
     def step(now: _Progress, index: Array) -> tuple[_Progress, Trace]:
         rows = data.draw(jax.random.fold_in(batch_key, index), recipe.batch)
@@ -86,8 +91,9 @@ def fit(
         return _Progress(weights, optimizer_state, found.balance), trace
 
     if start is None:
-        weights = initialise(recipe, init_key, data.inputs(data.pool[:2], recipe.window))
-        balance = gaba.init(recipe.objective.tasks)
+        start = first_weights(recipe, key, data.inputs(data.pool[:2], recipe.window))
+    if isinstance(start, Weights):
+        weights, balance = start, gaba.init(recipe.objective.tasks)
     else:
         weights, balance = start.weights, start.balance
     first = _Progress(weights, optimizer.init(weights.params), balance)
