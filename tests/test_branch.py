@@ -1,6 +1,5 @@
 """A point as four numbers: what it minimises, its derivatives, and what it costs."""
 
-import dataclasses
 
 import flax.linen as nn
 import jax
@@ -180,6 +179,33 @@ def test_more_seeds_and_a_new_trunk_give_what_one_sweep_does(data):
     assert_allclose(model(model.inputs(data.test)), whole.test_ensemble[3], atol=2e-3)
 
 
+def test_a_method_takes_over_only_its_own_trunks(data):
+    class Heavy(rj.methods.Branch):
+        name = "heavy"
+
+    heavy, options = rj.methods.Branch(failure_weight=20.0), QUICK | {"seeds": 2}
+    both = rj.run_sweep(data, method=["branch", Heavy(failure_weight=20.0)], grid=[{}], **options)
+    larger = rj.extend(both, data=data, grid=[{"late_scale": 7}]).results.query("late_scale == 10")
+    assert_allclose(larger.val_rmse, both.results.query("late_scale == 10").val_rmse)
+
+    shifted = rj.run_sweep(data, method="shift", grid=[{}], **options)
+    added = rj.extend(shifted, data=data, method=heavy).results.query("late_scale == 10")
+    assert added.val_rmse.item() == approx(larger.val_rmse.iloc[1])
+    assert added.val_rmse.item() != approx(larger.val_rmse.iloc[0])
+
+
+def test_a_loss_with_a_gradient_of_its_own_has_derivatives(data, small):
+    square = jax.custom_vjp(lambda d: d**2)
+    square.defvjp(lambda d: (d**2, d), lambda d, g: (2 * d * g,))
+
+    def loss(predictions, targets, *, late=2.0):
+        return jnp.where(predictions > targets, late, 1) * square(predictions - targets)
+
+    run = rj.extend(small, data=data, loss=[loss, "hybrid"])
+    ours, theirs = (implicit_derivatives(run, row).derivative for row in run.results.index[-2:])
+    assert_allclose(ours, theirs, rtol=1e-3)
+
+
 def test_a_loss_that_reads_a_changed_variable_is_not_taken_for_the_old_one(data, compiled):
     offset = 0.0
 
@@ -211,11 +237,14 @@ def test_the_devices_metrics_are_the_hosts_and_are_never_stale(data, small):
     on_host = rj.scoring.evaluate(small.members, small.truth, small.scoring)
     assert_allclose(small.table[on_host.columns], on_host, rtol=1e-5, atol=1e-6)
 
-    design = small.variants[0].design
-    outcome = rj.methods.Branch()(design.sweep(data), design.points)
-    assert np.isfinite(outcome.means).all()
-    halved = jax.tree.map(lambda x: x / 2, outcome.predictions)
-    assert np.isnan(dataclasses.replace(outcome, predictions=halved).means).all()
+    class Earlier(rj.methods.Branch):
+        def __call__(self, sweep, points):
+            outcome = super().__call__(sweep, points)
+            outcome.predictions.validation[:] -= 20
+            return outcome
+
+    run = rj.run_sweep(data, method=Earlier(), grid={"late_scale": [7]}, **QUICK | {"seeds": 2})
+    assert run.table.val_bias[0] < small.table.val_bias[0] - 10
 
 
 def test_a_score_beyond_float32_is_worked_out_in_float64(data):

@@ -71,7 +71,7 @@ class Outcome:
     stages: dict[str, Stage] = field(default_factory=dict)
     effort: Effort = Effort()
     means: Means = field(init=False)
-    """What the device has scored already. A changed copy starts without, so none is stale."""
+    """What the device has scored already. A copy by `dataclasses.replace` starts without."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "means", unknown_means(len(self.rows)))
@@ -126,6 +126,12 @@ def trunks_of(
     shared = points[recipe.shared_columns]
     group = shared.groupby(recipe.shared_columns, sort=False).ngroup().to_numpy()
     return shared.drop_duplicates(), group
+
+
+def for_trunks(sweep: Sweep, method: str) -> Sweep:
+    """The sweep, whose ``trunk`` task may take over only the trunks that this method grew."""
+    known = sweep.warm_start.get(f"{method}-trunk")
+    return dataclasses.replace(sweep, warm_start={"trunk": known} if known else {})
 
 
 def logged_steps(steps: int) -> Int[np.ndarray, " intervals"]:

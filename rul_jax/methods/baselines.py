@@ -1,11 +1,13 @@
 """Run the chosen methods beside the baselines: the MSE model, its shifts, and the rules."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import pandas as pd
 
 from rul_jax.fleet import Fleet
 from rul_jax.methods.base import Method, Outcome, Trainer, combine
+from rul_jax.methods.branch import Branch
 from rul_jax.methods.rules import rules_for
 from rul_jax.methods.shift import Shift, best_mse
 from rul_jax.results.table import Role
@@ -22,7 +24,7 @@ def with_baselines(
     trainers = [method for method in methods if isinstance(method, Trainer)]
     shifts = [method for method in methods if isinstance(method, Shift)]
     shift = shifts[0] if shifts else shift or Shift()
-    trained = trainers[0](sweep, points) if trainers else shift.train(sweep, points)
+    trained = _run(trainers[0], sweep, points) if trainers else shift.train(sweep, points)
     mse_row = best_mse(sweep, trained)
 
     outcomes = [trained]
@@ -30,7 +32,7 @@ def with_baselines(
     if is_validated or shifts:
         outcomes.append(shift.of(sweep, trained.take([mse_row])))
     done = [*trainers[:1], *shifts]
-    outcomes += [method(sweep, points) for method in methods if method not in done]
+    outcomes += [_run(method, sweep, points) for method in methods if method not in done]
     data = sweep.problem.data
     if is_validated and isinstance(data.train, Fleet):
         outcomes += [rule(sweep) for rule in rules_for(data.threshold)]
@@ -40,3 +42,9 @@ def with_baselines(
     rows.loc[mse_row, "role"] = Role.MSE.value
     rows["candidate"] = rows.method.isin([method.name for method in methods])
     return together
+
+
+def _run(method: Method, sweep: Sweep, points: pd.DataFrame) -> Outcome:
+    """A user's method may have changed predictions in place, so they are scored afresh."""
+    outcome = method(sweep, points)
+    return outcome if type(method) is Branch else dataclasses.replace(outcome)

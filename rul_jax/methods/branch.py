@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rul_jax.errors import require
 from rul_jax.methods.base import (
     Effort,
     Outcome,
     Stage,
     Trainer,
+    for_trunks,
     logged_steps,
     outcome_of,
     trunks_of,
@@ -90,7 +90,7 @@ class Branch(Trainer):
     def _tuner(self) -> FineTune | None:
         if not (self.fine_tune or self.steps):
             return None
-        return FineTune(self.steps, self.rows or 2 * _SAMPLE, self.failure_weight)
+        return FineTune(self.steps, self.rows or 2 * _SAMPLE, self.failure_weight, self.name)
 
     def grow_trunk(
         self,
@@ -127,7 +127,7 @@ class Branch(Trainer):
         if self._tuner:
             return self._tuner(sweep, points)
         firsts, group = trunks_of(sweep.recipe, points)
-        trunks, train = self._prepare_trunks(sweep, firsts)
+        trunks, train = self._prepare_trunks(for_trunks(sweep, self.name), firsts)
         task = point_task(self.name, sweep, points, start_of(trunks), group)
         solving = sweep.prepare(task)  # now, so that both stages compile at once
         seconds = train() + solving.run()
@@ -150,7 +150,6 @@ class Branch(Trainer):
     ) -> tuple[Leaves, Callable[[], float]]:
         """The trunks' arrays, and the function that fills them and returns its seconds."""
         if known := sweep.warm_start.get("trunk"):
-            require("outputs/0" in known.leaves, "this run's branches were fine-tuned; sweep again")
             places = known.find(firsts)
             if places.min() >= 0 and known.seeds == sweep.seeds:  # so no features are needed
                 return {name: values[places] for name, values in known.leaves.items()}, lambda: 0.0

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from rul_jax import analysis, metrics
 from rul_jax.methods.base import Method, Normals, Outcome, Readout, Stage, outcome_of
 from rul_jax.scoring import Predictions, Scoring
-from rul_jax.sweep import Sweep, as_constants, from_scratch
+from rul_jax.sweep import Sweep, Task, as_constants, from_scratch
 from rul_jax.training import DistributionHead, Recipe
 from rul_jax.training.heads import per_row
 
@@ -37,7 +37,8 @@ class Distribution(Method):
         shared = points[sweep.recipe.shared_columns].drop_duplicates()
         # Without the losses, a constant that made way for one of theirs has its own name again.
         named = shared.set_axis(own.recipe.shared_columns, axis=1)
-        task = from_scratch(self.name, own.recipe, as_constants(own.recipe, named), shared)
+        constants = as_constants(own.recipe, named)
+        task = Task(self.name, from_scratch(own.recipe), constants, shared, fresh=own.recipe)
         members, seconds = own.map(task)
         trained = outcome_of(self.name, own, named, members, seconds)
 

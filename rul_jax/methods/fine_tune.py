@@ -13,7 +13,15 @@ import pandas as pd
 from jaxtyping import PRNGKeyArray
 
 from rul_jax import losses
-from rul_jax.methods.base import Effort, Outcome, Trainer, logged_steps, outcome_of, trunks_of
+from rul_jax.methods.base import (
+    Effort,
+    Outcome,
+    Trainer,
+    for_trunks,
+    logged_steps,
+    outcome_of,
+    trunks_of,
+)
 from rul_jax.sweep import Fold, Members, Sweep, Task, as_constants, workers
 from rul_jax.sweep.warm_start import named_leaves
 from rul_jax.training import (
@@ -69,8 +77,7 @@ class FineTune(Trainer):
     steps: int | None
     rows: int
     failure_weight: float
-
-    name = "branch"
+    name: str  # type: ignore[misc]
 
     def finish_for(self, recipe: Recipe, rows: Rows) -> Finish:
         """The finish that suits a model's inputs. It is no longer than a fifth of the trunk."""
@@ -142,7 +149,9 @@ class FineTune(Trainer):
 
         firsts, group = trunks_of(recipe, points)
         shared = as_constants(recipe, firsts)
-        trunks = sweep.prepare(Task("trunk", trunk, shared, firsts, fresh=recipe))
+        trunks = for_trunks(sweep, self.name).prepare(
+            Task("trunk", trunk, shared, firsts, fresh=recipe)
+        )
         constants, scratch = as_constants(recipe, points), _SCRATCH_A_ROW * self.rows
         task = Task(self.name, branch, constants, points, trunks.results, group, scratch)
         branches = sweep.prepare(task)  # now, so that both stages compile at once

@@ -33,13 +33,15 @@ class Shift(Method):
 
     def train(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
         """The MSE models among the points."""
-        return (self.trainer or Branch())(sweep, _mse_points(points))
+        return dataclasses.replace((self.trainer or Branch())(sweep, _mse_points(points)))
 
     def of(self, sweep: Sweep, model: Outcome) -> Outcome:
         """The shifts of an outcome with one row."""
         cap = model.rows.cap.item()
         span = cap if np.isfinite(cap) else sweep.scoring.time_scale
-        return Outcome(*shifts_of(model.rows, model.predictions, self.shifts, span))
+        moved = Outcome(*shifts_of(model.rows, model.predictions, self.shifts, span))
+        moved.means[moved.rows["shift"].to_numpy() == 0] = model.means  # a tie, to the last digit
+        return moved
 
     def readout(self, recipe: Recipe, row: pd.DataFrame, stage: Stage) -> Readout:
         shift = np.float32(row["shift"].item())

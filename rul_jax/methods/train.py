@@ -6,7 +6,7 @@ import pandas as pd
 from jaxtyping import PRNGKeyArray
 
 from rul_jax.methods.base import Outcome, Trainer, outcome_of
-from rul_jax.sweep import Sweep, as_constants, from_scratch
+from rul_jax.sweep import Sweep, Task, as_constants, from_scratch
 from rul_jax.training import Constants, Recipe, Rows, Weights, fit
 
 
@@ -17,8 +17,9 @@ class Train(Trainer):
     name = "train"
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
-        constants = as_constants(sweep.recipe, points)
-        members, seconds = sweep.map(from_scratch(self.name, sweep.recipe, constants, points))
+        recipe, constants = sweep.recipe, as_constants(sweep.recipe, points)
+        task = Task(self.name, from_scratch(recipe), constants, points, fresh=recipe)
+        members, seconds = sweep.map(task)
         return outcome_of(self.name, sweep, points, members, seconds)
 
     def fit_one(

@@ -78,6 +78,10 @@ class Design:
             require(not unused, f"the shift method moves the MSE model, and cannot use {unused}")
         return points
 
+    def method(self, name: str) -> Any:
+        """The method of that name, which may be the one that trains the shifts' MSE model."""
+        return next((x for x in (*self.methods, self.shift.trainer) if x and x.name == name), None)
+
     def problem(self, data: Dataset, scalers: list[Scaler] | None = None) -> Problem:
         """The data, split into folds and with its features."""
         count, seed = self.settings.folds or 0, self.settings.seed

@@ -202,11 +202,11 @@ def _members_of(run: Run, variant: int, design: Design) -> dict[str, WarmStart]:
     found, seeds, table = {}, run.seeds, _rows_of(run, variant)
     for name, stage in run.variants[variant].stages.items():
         rows = table[table.method == name].sort_values("member", kind="stable")
-        if rows.empty:
+        if rows.empty or run.variants[variant].design.method(name) != design.method(name):
             continue
         _require_kept(rows[["loss", *run.constants]].dropna(axis=1, how="all"), design.points)
         if stage.trunks:
-            found["trunk"] = WarmStart(rows, seeds, stage.trunks)
+            found[f"{name}-trunk"] = WarmStart(rows, seeds, stage.trunks)
         if stage.is_solved:  # solving a point again takes little longer than predicting with it
             continue
         is_stalled = (rows.drop_duplicates("member").status == "stalled").to_numpy()

@@ -73,7 +73,7 @@ def _differentiate(
         _, means = predict_and_score(head, own.cap, coefficients, start.outputs, cases)
         return means[0, :2], means[0, :2]
 
-    one_fold = jax.vmap(jax.jacfwd(member, has_aux=True), (None, None, 0, 0))
+    one_fold = jax.vmap(jax.jacrev(member, has_aux=True), (None, None, 0, 0))
     return jax.vmap(one_fold, (None, 0, 0, 0))(constants.loss, cases, starts, solved)
 
 

@@ -72,7 +72,7 @@ class Variant:
 
     def method(self, name: str) -> Method:
         """The design's method of that name, or else the shipped one."""
-        method = next((x for x in self.design.methods if x.name == name), None) or METHODS[name]
+        method = self.design.method(name) or METHODS[name]
         return method() if isinstance(method, Placeholder) else method
 
     def model(self, point: pd.DataFrame, stage: Stage, fold: int | None, seed: int | None) -> Model:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import pandas as pd
 from jaxtyping import PRNGKeyArray
 
 from rul_jax.sweep.engine import Sweep
 from rul_jax.sweep.problem import Problem
-from rul_jax.sweep.program import Fold
+from rul_jax.sweep.program import Fold, Member
 from rul_jax.sweep.work import Task
 from rul_jax.training import Constants, Fitted, Recipe, Weights, fit, predict
 
@@ -26,15 +25,15 @@ class Members(NamedTuple):
         return cls(fitted, predict(recipe, fitted.weights, constants, fold.rows, fold.queries))
 
 
-def from_scratch(
-    name: str, recipe: Recipe, constants: Constants, points: pd.DataFrame | None = None
-) -> Task:
-    """The task of training members from fresh weights."""
+def from_scratch(recipe: Recipe) -> Member:
+    """The function of a member that starts from fresh weights, which its task may hand it."""
 
-    def member(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Weights) -> Members:
+    def member(
+        constants: Constants, key: PRNGKeyArray, fold: Fold, start: Weights | None
+    ) -> Members:
         return Members.of(recipe, constants, fit(recipe, constants, key, fold.rows, start), fold)
 
-    return Task(name, member, constants, points, fresh=recipe)
+    return member
 
 
 def train_members(
@@ -49,5 +48,5 @@ def train_members(
 
     ``options`` are the keywords of `Sweep`, such as ``seeds``.
     """
-    task = from_scratch(name, recipe, recipe.constants(constants))
+    task = Task(name, from_scratch(recipe), recipe.constants(constants), fresh=recipe)
     return Sweep(problem, recipe, **options).map(task)

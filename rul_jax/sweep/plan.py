@@ -154,7 +154,7 @@ def require_fit(members: int, needed: int) -> None:
     memory = machine.memory()
     require(
         members <= MAX_MEMBERS and needed <= 0.8 * memory,
-        f"{members:,} members need {needed / 2**30:,.1f} GiB, but this machine has "
+        f"{members:,} members need {needed / 2**30:,.1f} GiB in all, but this machine has "
         f"{memory / 2**30:.1f} GiB and the limit is {MAX_MEMBERS:,} members; "
         "use a smaller grid, model or batch, or fewer seeds",
     )

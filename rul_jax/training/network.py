@@ -21,7 +21,7 @@ class Weights(NamedTuple):
     """A member's ``backbone`` and ``heads`` parameters, and its backbone's untrained state.
 
     Where a model gives one number and the head needs several, its ``copies`` stand in for the
-    ``backbone``. They are stacked on a first axis, and each learns one of the head's outputs.
+    ``backbone``. Each learns one of the head's outputs, and their states are stacked.
     """
 
     params: PyTree
@@ -32,8 +32,7 @@ class Weights(NamedTuple):
         """The last layer of the RUL task, which is the identity if the model needs none."""
         if layer := self.params["heads"][0]:
             return layer
-        copies = jax.tree.leaves(self.params.get("copies"))
-        size = len(copies[0]) if copies else 1
+        size = len(self.params.get("copies", ())) or 1
         return {"kernel": jnp.eye(size), "bias": jnp.zeros((size, 1))}
 
     def with_rul_layer(self, layer: Layer) -> "Weights":
@@ -56,13 +55,17 @@ def initialise(recipe: Recipe, key: PRNGKeyArray, inputs: Array) -> Weights:
         require(len(sizes) == 1, "this objective needs a model that returns many features")
         if sizes == (1,):
             return Weights({"backbone": params, "heads": [{}]}, state)
-        params, state = jax.tree.map(lambda leaf: jnp.stack([leaf] * sizes[0]), (params, state))
-        return Weights({"copies": params, "heads": [{}]}, state)
+        # In a list and not stacked, so that an optimiser sees the shapes that the model has.
+        return Weights({"copies": [params] * sizes[0], "heads": [{}]}, _stacked([state] * sizes[0]))
     heads = [
         {"kernel": jax.random.normal(key, (size, width)) / width**0.5, "bias": jnp.zeros((size, 1))}
         for key, size in zip(head_keys, sizes, strict=False)
     ]
     return Weights({"backbone": params, "heads": heads}, state)
+
+
+def _stacked(trees: list[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
 
 
 def embed(
@@ -71,7 +74,7 @@ def embed(
     """The backbone's features and its new state. A ``key`` means training."""
     if "copies" in weights.params:
         each = jax.vmap(recipe.backbone.apply, in_axes=(0, 0, None, None))
-        outputs, state = each(weights.params["copies"], weights.state, inputs, key)
+        outputs, state = each(_stacked(weights.params["copies"]), weights.state, inputs, key)
         return outputs.reshape(len(outputs), -1).T, state
     features, state = recipe.backbone.apply(weights.params["backbone"], weights.state, inputs, key)
     return features.reshape(inputs.shape[0], -1), state
