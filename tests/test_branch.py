@@ -1,6 +1,5 @@
 """A point as four numbers: what it minimises, its derivatives, and what it costs."""
 
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp

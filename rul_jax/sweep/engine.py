@@ -8,7 +8,7 @@ from functools import cached_property
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray, PyTree
 
 from rul_jax.scoring import Scoring
 from rul_jax.sweep import hosts, machine
@@ -111,7 +111,7 @@ class Sweep:
     def _initialising(self, name: str, recipe: Recipe) -> Work:
         """Random weights take a third of a member's compilation. Apart, the two compile at once."""
 
-        def member(constants: Constants, key: PRNGKeyArray, inputs: Array, start: None) -> Weights:
+        def member(constants: Constants, key: PRNGKeyArray, inputs: PyTree, start: None) -> Weights:
             return first_weights(recipe, key, inputs)
 
         shape = self.problem.rows(0).features.shape[1:]
