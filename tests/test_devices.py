@@ -30,7 +30,7 @@ class Lowered(Exception):
     "options",
     [
         {"loss": list(rj.losses.LOSSES), "objective": "grace"},
-        {"model": "cnn", "hidden": (4, 4), "fine_tune": True},
+        {"model": "cnn", "hidden": (4, 4), "protocol": {"fine_tune": True}},
         {"model": "lstm", "method": "train"},
         {"model": "gru", "method": "distribution"},
         {"model": "attention", "method": "train", "dropout": 0.1},
@@ -53,7 +53,8 @@ def test_each_program_lowers_for_cuda_and_tpu(data, monkeypatch, options):
             leading = task.size, problem.folds.count, layout.seeds
             self.leaves = [np.zeros((*leading, *x.shape[4:]), x.dtype) for x in exported.out_avals]
 
-        def run(self):
+        def run(self, meanwhile=bool):
+            meanwhile()
             raise Lowered
 
     monkeypatch.setattr(engine, "Work", Exported)
@@ -128,12 +129,13 @@ def test_a_pod_that_was_not_joined_is_told_how(monkeypatch):
 
 
 PEAK = """
-import resource, sys, rul_jax.cli
+import re, rul_jax.cli
 from rul_jax.sweep import engine
 estimates = []
 engine.require_fit = lambda members, needed: estimates.append(needed)
 rul_jax.cli.main()
-print(max(estimates) / 1024 / resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+status = open("/proc/self/status").read()  # getrusage would also count the parent's peak
+print(max(estimates) / 1024 / int(re.search("VmHWM:(.*)kB", status)[1]))
 """
 
 

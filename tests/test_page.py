@@ -60,7 +60,8 @@ def page(browser, report):
 def test_a_click_shows_a_point_on_the_first_screen(page, report):
     run = report[0]
     rows = page.evaluate("data.rows")
-    point = next(p for p in rows if p["place"] and p["row"] in run.frontier.index.drop(run.row()))
+    others = run.candidates.index.drop(run.best_trained, errors="ignore")
+    point = next(p for p in rows if p["place"] and p["row"] in others)
     box, before = page.locator("#plot").bounding_box(), page.inner_html("#errors")
     x, y = point["place"]
     page.locator("#plot").click(position={"x": x * box["width"], "y": y * box["height"]})

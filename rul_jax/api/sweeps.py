@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -51,7 +52,7 @@ def run_sweep(
     run = _saved_without_report(Path(out), plan, dataset)
     if run is None:
         with _resumable(Path(out), plan, dataset) as checkpoint, watch:
-            run = plan.train(dataset, checkpoint=checkpoint, on_chunk=watch)
+            run = plan.train(dataset, checkpoint=checkpoint, on_chunk=_loading_the_report(watch))
             if hosts.is_first():
                 folder.save_run(run, out)
     return _reported(run, out)
@@ -100,6 +101,16 @@ def _watch(plan: Plan, data: Dataset, progress: bool, on_chunk: Callable | None)
     if shown:
         print(reading(data, plan), flush=True)
     return Progress(on_chunk, shown=shown)
+
+
+def _loading_the_report(then: Callable[[Chunk], object]) -> Callable[[Chunk], None]:
+    """Matplotlib is slow to import, and this thread is idle while the workers train."""
+
+    def on_chunk(chunk: Chunk) -> None:
+        then(chunk)
+        importlib.import_module("rul_jax.report.page")
+
+    return on_chunk
 
 
 def _reported(run: Run, out: str | Path) -> Run:

@@ -1,7 +1,8 @@
 """``branch``: train one trunk, and solve four numbers on its outputs for every point."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from rul_jax.methods.points import Start, point_task
 from rul_jax.settings import require_count, require_positive
 from rul_jax.sweep import Fold, Members, Sweep, Task, as_constants
 from rul_jax.sweep.warm_start import named_leaves
+from rul_jax.sweep.work import Work
 from rul_jax.training import (
     Constants,
     ExpectileHead,
@@ -127,12 +129,13 @@ class Branch(Trainer):
         if self._tuner:
             return self._tuner(sweep, points)
         firsts, group = trunks_of(sweep.recipe, points)
-        trunks, train = self._prepare_trunks(for_trunks(sweep, self.name), firsts)
+        trunks, training = self._prepare_trunks(for_trunks(sweep, self.name), firsts)
         task = point_task(self.name, sweep, points, start_of(trunks), group)
-        solving = sweep.prepare(task)  # now, so that both stages compile at once
-        seconds = train() + solving.run()
+        solving = functools.cache(lambda: sweep.prepare(task))
+        seconds = training.run(meanwhile=solving) if training else 0.0
+        seconds += solving().run()
 
-        solved = solving.results
+        solved = solving().results
         members = Members(solved.fitted, solved.predictions)
         outcome = outcome_of(self.name, sweep, points, members, seconds)
         outputs = [trunks[name] for name in ("outputs/0", "outputs/1") if name in trunks]
@@ -145,14 +148,12 @@ class Branch(Trainer):
             Effort(outcome.effort.members, steps, seconds),
         ).scored(solved.means.mean((1, 2), dtype=float))
 
-    def _prepare_trunks(
-        self, sweep: Sweep, firsts: pd.DataFrame
-    ) -> tuple[Leaves, Callable[[], float]]:
-        """The trunks' arrays, and the function that fills them and returns its seconds."""
+    def _prepare_trunks(self, sweep: Sweep, firsts: pd.DataFrame) -> tuple[Leaves, Work | None]:
+        """The trunks' arrays, and the work that fills them, unless all are known."""
         if known := sweep.warm_start.get("trunk"):
             places = known.find(firsts)
             if places.min() >= 0 and known.seeds == sweep.seeds:  # so no features are needed
-                return {name: values[places] for name, values in known.leaves.items()}, lambda: 0.0
+                return {name: values[places] for name, values in known.leaves.items()}, None
         recipe = sweep.recipe
 
         def trunk(constants: Constants, key: PRNGKeyArray, fold: Fold, start: Weights) -> Trunk:
@@ -161,7 +162,7 @@ class Branch(Trainer):
         # With no constant of a loss among its inputs, all losses share this program.
         constants = as_constants(recipe, firsts)
         work = sweep.prepare(Task("trunk", trunk, constants, firsts, fresh=trunk_recipe(recipe)))
-        return named_leaves(work.results), work.run
+        return named_leaves(work.results), work
 
 
 def trunk_recipe(recipe: Recipe, failure_weight: float = Branch.failure_weight) -> Recipe:

@@ -79,7 +79,8 @@ slide.defvjp(_slide_forward, _slide_backward)
 
 def slide_by_xla(x: Series, kernel: Kernel, bias: Bias, relu: bool) -> Series:
     """`slide` as one `lax` convolution, which is what an accelerator wants."""
-    kernel = kernel.reshape(len(kernel), -1, x.shape[1])
+    dtype = jnp.result_type(x, kernel)  # a product promotes its factors, and a convolution does not
+    x, kernel = x.astype(dtype), kernel.astype(dtype).reshape(len(kernel), -1, x.shape[1])
     layout = ("HCN", "OHI", "HCN")
     y = lax.conv_general_dilated(x, kernel, (1,), "VALID", dimension_numbers=layout) + bias
     return jax.nn.relu(y) if relu else y

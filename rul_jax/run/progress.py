@@ -1,6 +1,7 @@
 """A progress bar for each stage of a sweep."""
 
 import contextlib
+import threading
 from collections.abc import Callable
 
 from tqdm import tqdm
@@ -8,6 +9,10 @@ from tqdm import tqdm
 from rul_jax.sweep import Chunk
 
 _FORMAT = "{desc:>12} {percentage:3.0f}% |{bar:24}| {elapsed}, {remaining} left"
+
+
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own lock starts a helper process
 
 
 class Progress(contextlib.AbstractContextManager):
@@ -30,7 +35,7 @@ class Progress(contextlib.AbstractContextManager):
 
     def _draw(self, chunk: Chunk) -> None:
         if self._bar is None:
-            self._bar = tqdm(
+            self._bar = _Bar(
                 desc=chunk.stage,
                 total=chunk.total,
                 initial=chunk.done,

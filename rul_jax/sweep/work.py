@@ -141,15 +141,17 @@ class Work:
         """The arrays that `run` fills. A later task may be prepared with them as its starts."""
         return jax.tree.unflatten(self.tree, self.leaves)
 
-    def run(self) -> float:
-        """Fill the `results`, and return the seconds that it took, less compilation."""
+    def run(self, meanwhile: Callable[[], object] = lambda: None) -> float:
+        """Fill the `results`, and return the seconds that it took, less compilation.
+
+        The caller's thread does ``meanwhile`` once the workers have been set going.
+        """
         if self.first:
             self.first.run()
         with hosts.exchange(self.task.name) as others:
             self.others = others
             missing, seconds = self._resume()
-            if missing:
-                seconds += self._compute(missing)
+            seconds += self._compute(missing, meanwhile)
             for job in range(len(self.blocks)):
                 if not hosts.is_mine(job):
                     self._store(job, _Finished.from_bytes(others.receive(job)))
@@ -202,27 +204,30 @@ class Work:
             self._finish(job, finished, resumed=True)
         return missing, seconds
 
-    def _compute(self, jobs: list[int]) -> float:
+    def _compute(self, jobs: list[int], meanwhile: Callable[[], object]) -> float:
         idle: queue.SimpleQueue = queue.SimpleQueue()
+        moments: list[float] = []
 
         def work(job: int) -> _Finished:
-            device, program = idle.get()
-            started = time.perf_counter()
+            device = idle.get()
             try:
+                program = self.compiled[device].result()
+                moments.append(started := time.perf_counter())
                 results = program(*self._inputs(self.blocks[job], device))
                 leaves = jax.device_get(jax.tree.leaves(results))
             finally:
-                idle.put((device, program))
-            return _Finished(leaves, time.perf_counter() - started)
+                idle.put(device)
+            moments.append(ended := time.perf_counter())
+            return _Finished(leaves, ended - started)
 
         with _threads(len(self.devices)) as pool:
             for device in self.devices:
-                idle.put((device, self.compiled[device].result()))
-            started = time.perf_counter()
+                idle.put(device)
             running = {pool.submit(work, job): job for job in jobs}
+            meanwhile()
             for future in as_completed(running):
                 self._finish(running.pop(future), future.result(), resumed=False)
-            return time.perf_counter() - started
+        return max(moments, default=0.0) - min(moments, default=0.0)
 
     def _finish(self, job: int, finished: _Finished, *, resumed: bool) -> None:
         self._store(job, finished)
