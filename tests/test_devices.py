@@ -135,7 +135,7 @@ estimates = []
 engine.require_fit = lambda members, needed: estimates.append(needed)
 rul_jax.cli.main()
 status = open("/proc/self/status").read()  # getrusage would also count the parent's peak
-print(max(estimates) / 1024 / int(re.search("VmHWM:(.*)kB", status)[1]))
+print(max(estimates), 1024 * int(re.search("VmHWM:(.*)kB", status)[1]))
 """
 
 
@@ -155,4 +155,5 @@ def test_the_memory_estimate_covers_the_peak(tmp_path):
     ]
     command = [sys.executable, "-c", PEAK, "sweep", *flags]
     printed = subprocess.check_output(command, env=os.environ | QUICK_TO_COMPILE, text=True)
-    assert 1 < float(printed.split()[-1]) < 2
+    estimate, peak = map(int, printed.split()[-2:])
+    assert peak < estimate < 1.5 * peak + engine._LIBRARIES  # a cached program needs no compiler
