@@ -16,16 +16,6 @@ from experiments.common import Table, main, seconds, whole_process
 RUL_JAX = sys.executable, "-m", "rul_jax"
 
 
-def points() -> Table:
-    """Whole default sweeps of FD004, with 15 members a point, on square grids of the scales."""
-    for side in (8, 24, 64):
-        with tempfile.TemporaryDirectory() as out:
-            grid = "--grid", f"early_scale=8:30:{side}", "--grid", f"late_scale=6:25:{side}"
-            took, peak = whole_process(*RUL_JAX, "sweep", "FD004", "--out", out, *grid)
-            page = (Path(out) / "report.html").stat().st_size / 1e6
-        yield {"points": side**2, "seconds": took, "peak GB": peak, "report MB": page}
-
-
 def simulated_table(path: Path, rows: int, spelling: str | None = None) -> None:
     """A simulated fleet of about so many rows, in 30 columns."""
     frame = rj.data.simulate(rows // 209, 0, sensors=27).train.to_frame().iloc[:, :30]
@@ -123,5 +113,5 @@ def objectives() -> Table:
 
 
 if __name__ == "__main__":
-    parts = points, rows, reading, commands, surface, objectives
+    parts = rows, reading, commands, surface, objectives
     main(**{part.__name__: part for part in parts})

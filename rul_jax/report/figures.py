@@ -251,6 +251,8 @@ def training(run: Any, curves: Sequence[str] | None = None) -> Figure:
     last = run.candidates.index[-1]
     shown = {run.scoring.primary: run.row()} if run.is_validated else {f"row {last}": last}
     shown |= {name: row for name, row in run.baselines.items() if name == "MSE"}
+    if all(run.stage(row).is_solved for row in shown.values()):  # so their curves are the trunk's
+        shown = {"trunk": next(iter(shown.values()))}
     curves = curves or curves_of(run)
     figure, each = panels(len(curves), len(curves), height=3)
     for axes, curve in zip(each, curves, strict=True):
