@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -108,7 +107,7 @@ def _loading_the_report(then: Callable[[Chunk], object]) -> Callable[[Chunk], No
 
     def on_chunk(chunk: Chunk) -> None:
         then(chunk)
-        importlib.import_module("rul_jax.report.page")
+        from rul_jax.report import page  # noqa: F401
 
     return on_chunk
 
