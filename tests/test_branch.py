@@ -232,6 +232,16 @@ def test_programs_that_hold_different_arrays_differ():
     assert [program.compile()(x).max() for program in (ones, twos)] == [1, 2]
 
 
+def test_a_program_is_compiled_again_under_other_settings_of_jax(request):
+    def compiled():
+        return Lowered.of(jax.jit(jax.numpy.tanh), None, np.ones(3, np.float32)).compile()
+
+    first = compiled()
+    assert compiled() is first
+    request.getfixturevalue("optimised")
+    assert compiled() is not first
+
+
 def test_the_devices_metrics_are_the_hosts_and_are_never_stale(data, small):
     on_host = rj.scoring.evaluate(small.members, small.truth, small.scoring)
     assert_allclose(small.table[on_host.columns], on_host, rtol=1e-5, atol=1e-6)

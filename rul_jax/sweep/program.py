@@ -103,7 +103,9 @@ class Lowered:
         """For arguments that are on the device."""
         traced = jitted.trace(*arguments)
         program = traced.lower()
-        text, signature = program.as_text(), (device, program.in_tree, program.out_tree)
+        # JAX's settings can change what the same text compiles to.
+        signature = device, program.in_tree, program.out_tree, str(jax.config.values)
+        text = program.as_text()
         is_self_contained = not re.search(r"callback|jax\.const", text)
         arrays = [] if is_self_contained else [*_closed_over(traced.jaxpr)]
         return cls(program, fingerprint(text, arrays), signature, is_self_contained)
