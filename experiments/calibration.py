@@ -1,71 +1,67 @@
-"""The verdict against simulated truth: ``python -m experiments.calibration [PART...]``.
+"""The verdict against known truth: ``python -m experiments.calibration [PART...]``.
 
-Each simulated fleet is swept, and its pick and baselines then predict 2,000 fresh units.
+None of these kinds of fleet had a part in choosing the method.
 """
 
 import dataclasses
 import functools
 import multiprocessing
 import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import rul_jax as rj
 from experiments.common import Table, main
-from rul_jax.analysis import Side, allowing_for_the_unseen, measure_gain
+from experiments.populations import SEEDS, Population, outcomes, resampled, unit_scores
 from rul_jax.compilations import keep_compilations
 
 FRESH, CUTS = 2000, 16
-SIZES = (10, 15, 20, 30, 50, 100)
-SMALL, LARGE = 1.5, 3.0  # gains, in standard errors, that a run would probably miss and find
+SIZES = (20, 30, 50, 100)
+SWEEPS, STUDIES = 40, 400  # of each kind
 
 
 class Kind(NamedTuple):
-    fleets: int
-    shape: float | None
+    """Of simulated fleet."""
+
+    shape: float | None = None
     """Of the lives' Weibull distribution, whose scale is 200; or else they are 170 to 230."""
-    leniency: float = 1.0
-    """The factor on the score's usual scales."""
+    early: float = 0.0
+    """The mean of an exponential time by which each unit fails before its sensors say."""
     noise: float = 1.0
     """The factor on the sensors' offsets and noise."""
+    leniency: float = 1.0
+    """The factor on the score's usual scales."""
 
 
-KINDS = {
-    "light: lives of 170 to 230": Kind(60, None),
-    "light: Weibull(4) lives, scales tripled": Kind(48, 4, leniency=3),
-    "between: Weibull(14) lives": Kind(36, 14),
-    "between: Weibull(8) lives": Kind(36, 8),
-    "between: Weibull(8) lives, poor sensors": Kind(24, 8, noise=3),
-    "heavy: Weibull(4) lives": Kind(60, 4),
+LIGHT = {"lives of 170 to 230": Kind(), "Weibull(4) lives, scales tripled": Kind(4, leniency=3)}
+KINDS = LIGHT | {
+    "Weibull(4) lives": Kind(4),
+    "Weibull(8) lives, poor sensors": Kind(8, noise=3),
+    "early failures, mean 7": Kind(early=7),
+    "early failures, mean 12": Kind(early=12),
 }
+REAL = ("FD001", "FD003", "FD004")
 
 
-class Trial(NamedTuple):
-    """What one run claimed, and what is true. Both are by baseline."""
-
-    claims: dict
-    fresh: dict[str, np.ndarray]
-    """Scores by seed and fresh unit, of the baselines and of the ``pick``."""
-    units: int
-    asked: int | None
-    """The units that `power` asks for, to detect a gain of `SMALL` standard errors."""
+def fleet_of(kind: Kind, count: int, rng: np.random.Generator) -> rj.data.Fleet:
+    worn_out = 200 * rng.weibull(kind.shape, count) if kind.shape else rng.uniform(170, 230, count)
+    lives = np.rint(worn_out - rng.exponential(kind.early, count)).clip(min=5).astype(int)
+    return records_of(lives, worn_out.clip(min=5), rng, kind.noise)
 
 
-def lives_of(kind: Kind, count: int, rng: np.random.Generator) -> np.ndarray:
-    if kind.shape is None:
-        return rng.integers(170, 231, count)
-    return np.rint(200 * rng.weibull(kind.shape, count)).clip(min=5).astype(int)
-
-
-def fleet_of(lives: np.ndarray, rng: np.random.Generator, noise: float = 1.0) -> rj.data.Fleet:
+def records_of(
+    lives: np.ndarray, worn_out: np.ndarray, rng: np.random.Generator, noise: float = 1.0
+) -> rj.data.Fleet:
     """Four sensors follow exponential wear, each with an offset for the unit and with noise."""
     count, unit = len(lives), np.repeat(np.arange(len(lives)), lives + 1)
     age = np.concatenate([np.arange(life + 1.0) for life in lives])
-    wear = np.exp(4 * (age / lives[unit] - 1)) * rng.normal(1, 0.1, count)[unit]
+    wear = np.exp(4 * (age / worn_out[unit] - 1)) * rng.normal(1, 0.1, count)[unit]
     readings = wear[:, None] + rng.normal(0, 0.05 * noise, (count, 4))[unit]
     readings += rng.normal(0, 0.15 * noise, readings.shape)
     return rj.data.Fleet(
@@ -80,59 +76,69 @@ def fleet_of(lives: np.ndarray, rng: np.random.Generator, noise: float = 1.0) ->
     )
 
 
-def swept(train: rj.data.Fleet, leniency: float, rng: np.random.Generator) -> tuple[rj.Run, object]:
-    """A table's default sweep, with a coarser grid; and its features."""
+def grid_of(unit: float) -> dict[str, np.ndarray]:
+    return {"early_scale": unit * np.array([8, 13, 22]), "late_scale": unit * np.array([7, 10, 15])}
+
+
+def swept(kind: Kind, units: int, seeds: int, rng: np.random.Generator) -> tuple[rj.Run, object]:
+    """A table's default sweep, with a coarser grid and 1,000 steps; and its features."""
+    train = fleet_of(kind, units, rng)
     # A spare test unit pads the rows, so that fleets of one size share their compilations.
-    spare = fleet_of(np.array([max(260 * len(train.units), 8300) - train.size]), rng)
-    data = rj.data.Dataset("simulated", train, spare, in_service=True)
-    unit = leniency * data.default_cap() / 125
-    grid = {"early_scale": [8, 13, 18, 30], "late_scale": [6, 8.5, 12, 19]}
-    grid = {name: unit * np.array(values) for name, values in grid.items()}
-    plan = rj.plan_sweep(rj.Settings(grid=grid, early_scale=13 * unit, late_scale=10 * unit), data)
+    spare = np.array([max(260 * units, 8300) - train.size])
+    data = rj.data.Dataset("simulated", train, records_of(spare, spare, rng), in_service=True)
+    unit = kind.leniency * data.default_cap() / 125
+    scales = {"early_scale": 13 * unit, "late_scale": 10 * unit}
+    plan = rj.plan_sweep(rj.Settings(grid=grid_of(unit), seeds=seeds, **scales), data)
     (design,) = plan.designs
     head = dataclasses.replace(design.recipe.head, longest=1000.0)
-    design = dataclasses.replace(
-        design, recipe=dataclasses.replace(design.recipe, steps=1000, head=head)
-    )
+    recipe = dataclasses.replace(design.recipe, steps=1000, head=head)
+    design = dataclasses.replace(design, recipe=recipe)
     return plan._replace(designs=[design]).train(data), design.features
 
 
-def scores_on(run: rj.Run, features, fresh: rj.data.Fleet, rng: np.random.Generator) -> dict:
-    """As in validation, each unit is scored all through its life by one fold's models."""
-    rows = {"pick": run.row(), **run.baselines}
-    found = {name: [] for name in rows}
-    for fold, scaler in enumerate(run.variants[0].scalers):
-        own = fresh.take(np.arange(FRESH) % len(run.variants[0].scalers) == fold)
-        shares = (np.arange(CUTS) + rng.random((len(own.units), 1))) / CUTS
-        cuts = own.first[:, None] + np.rint(own.life[:, None] * shares).astype(int)
-        inputs = features.apply(scaler, own)[cuts.ravel()]
-        for name, row in rows.items():
-            models = [run.model(row, fold=fold, seed=seed) for seed in range(run.settings.seeds)]
-            predictions = np.reshape([model(inputs) for model in models], (1, -1, *cuts.shape))
-            found[name].append(run.scoring.by_unit(predictions, own.rul[cuts]).score[0])
-    return {name: np.hstack(parts) for name, parts in found.items()}
+def sweep_trial(name: str, number: int) -> dict[str, bool]:
+    """As in validation, each fresh unit is predicted all through its life by one fold's models."""
+    rng = np.random.default_rng([2, list(KINDS).index(name), number])
+    run, features = swept(KINDS[name], SIZES[number % len(SIZES)], SEEDS, rng)
+    inputs, targets = [], []
+    for scaler in run.variants[0].scalers:
+        fresh = fleet_of(KINDS[name], FRESH // run.settings.folds, rng)
+        shares = (np.arange(CUTS) + rng.random((len(fresh.units), 1))) / CUTS
+        cuts = fresh.first[:, None] + np.rint(fresh.life[:, None] * shares).astype(int)
+        inputs.append(features.apply(scaler, fresh)[cuts.ravel()])
+        targets.append(np.minimum(fresh.rul[cuts], run.scoring.cap))
 
+    @functools.cache
+    def predict(row: int) -> np.ndarray:
+        each = [
+            [run.model(row, fold=fold, seed=seed)(x) for fold, x in enumerate(inputs)]
+            for seed in range(SEEDS)
+        ]
+        return np.reshape(each, (SEEDS, -1, CUTS))
 
-def standard_error(claim, units: int) -> float:
-    """Of a gain's share, in a study of so many units and three seeds."""
-    spread = claim.gain.spread
-    variance = (spread.units + spread.both / 3) / units + spread.seeds / 3
-    return np.sqrt(variance) / claim.gain.baseline
-
-
-def trial(name: str, number: int) -> Trial:
-    kind, rng = KINDS[name], np.random.default_rng([1, list(KINDS).index(name), number])
-    train = fleet_of(lives_of(kind, SIZES[number % len(SIZES)], rng), rng, kind.noise)
-    run, features = swept(train, kind.leniency, rng)
-    fresh = scores_on(run, features, fleet_of(lives_of(kind, FRESH, rng), rng, kind.noise), rng)
-    claims = {baseline: run.versus(baseline) for baseline in run.baselines}
-    can_plan = claims["shift"].gain.share and any(claims["shift"].gain.spread)
-    units = len(train.units)
-    gain = SMALL * standard_error(claims["shift"], units)
-    asked = rj.power(run, gain).units if can_plan else None
     if number % 10 == 0:
         jax.clear_caches()
-    return Trial(claims, fresh, units, asked)
+    return outcomes(run, predict, np.concatenate(targets))
+
+
+@functools.cache
+def population(name: str) -> Population:
+    if name in REAL:
+        return Population.of(rj.run_sweep(name, grid=grid_of(1), seeds=10))
+    rng = np.random.default_rng([3, list(KINDS).index(name)])
+    whole = Population.of(swept(KINDS[name], FRESH, 10, rng)[0])
+    every = whole.targets.shape[1] // CUTS
+    cuts = slice(every // 2, None, every)
+    return whole._replace(predictions=whole.predictions[..., cuts], targets=whole.targets[:, cuts])
+
+
+def resample_trials(name: str) -> list[dict[str, bool]]:
+    rng = np.random.default_rng(4)
+    return [resampled(population(name), SIZES[n % len(SIZES)], rng) for n in range(STUDIES)]
+
+
+def sweep_trials(name: str) -> list[dict[str, bool]]:
+    return [sweep_trial(name, number) for number in range(SWEEPS)]
 
 
 def take_a_core(cores: multiprocessing.Queue) -> None:
@@ -140,65 +146,62 @@ def take_a_core(cores: multiprocessing.Queue) -> None:
     keep_compilations()
 
 
-@functools.cache
-def trials(name: str) -> list[Trial]:
+def tallied(trials_of: Callable, names: Sequence[str]) -> Table:
+    """How often each claim holds, among the studies that make it."""
     spawn, cores = multiprocessing.get_context("spawn"), os.sched_getaffinity(0)
     free = spawn.Queue()
     for core in cores:
         free.put(core)
     with ProcessPoolExecutor(len(cores), spawn, take_a_core, (free,)) as pool:
-        return list(pool.map(functools.partial(trial, name), range(KINDS[name].fleets)))
+        each = [pd.DataFrame(trials).astype(float) for trials in pool.map(trials_of, names)]
+    trials = pd.concat(each, keys=names)
+    is_small = trials.index.get_level_values(1) % len(SIZES) == 0
+    groups = {name: trials[~is_small].loc[name] for name in names}
+    groups |= {f"All, with {SIZES[0]} failures": trials[is_small], "All": trials}
+    for name, rows in groups.items():
+        held = {claim: f"{rows[claim].mean():.1%} of {rows[claim].count()}" for claim in rows}
+        yield {"fleet": name, "studies": len(rows), **held}
 
 
-def counted(flags: list[bool]) -> str:
-    return f"{sum(flags)} of {len(flags)}"
+def sweeps() -> Table:
+    """Each fleet is swept, and predicts fresh units. A kind's own row has 30 failures or more."""
+    return tallied(sweep_trials, list(KINDS))
 
 
-def coverage() -> Table:
-    """How often an interval is stated, and how often it and the share of units won hold."""
-    for name in KINDS:
-        for baseline in ("shift", "MSE"):
-            stated, holds, wins_hold = [], [], []
-            for claims, fresh, *_ in trials(name):
-                gain, truth = claims[baseline].gain, (fresh[baseline] - fresh["pick"]).mean(0)
-                stated.append(gain.interval is not None)
-                if gain.interval:
-                    holds.append(gain.interval.low <= truth.mean() <= gain.interval.high)
-                won = np.mean(truth[truth != 0] > 0) if truth.any() else 0.5
-                wins_hold.append(gain.wins.low <= won <= gain.wins.high)
-            figures = {"stated": stated, "holds": holds, "share won holds": wins_hold}
-            yield {"tails": name, "against": baseline} | {k: counted(v) for k, v in figures.items()}
+def resamples() -> Table:
+    """Units and seeds are drawn from one large sweep. A kind's own row has 30 failures or more."""
+    return tallied(resample_trials, [*KINDS, *REAL])
 
 
-def detections(found: Trial, errors: float, units: int, rng: np.random.Generator):
-    """Whether we and the paired t-test find a true gain of so many of the run's standard errors.
-
-    Each study is a sample of the fresh units, with the pick moved so as to have that gain.
-    """
-    claim = found.claims["shift"]
-    share = errors * standard_error(claim, found.units)
-    ours, theirs = found.fresh["pick"], found.fresh["shift"]
-    ours = ours - ours.mean() + (1 - share) * theirs.mean()
-    for drawn in rng.integers(FRESH, size=(20, units)):
-        gain = measure_gain(Side(ours[None, :, drawn]), Side(theirs[None, :, drawn]))
-        gain = allowing_for_the_unseen(gain, claim.steepness, units)
-        student = stats.ttest_rel(theirs[:, drawn].mean(0), ours[:, drawn].mean(0))
-        yield gain.verdict == "better", student.pvalue < 0.05 and student.statistic > 0
+def detections(ours: np.ndarray, theirs: np.ndarray, units: int, seeds: int, rng) -> list[bool]:
+    """Whether we and the paired t-test find the gain, in one study."""
+    drawn = np.ix_(rng.integers(len(ours), size=seeds), rng.integers(ours.shape[1], size=units))
+    student = stats.ttest_rel(theirs[drawn].mean(0), ours[drawn].mean(0), alternative="greater")
+    verdict = rj.analysis.measure_gain(ours[drawn], theirs[drawn]).verdict
+    return [verdict == "better", student.pvalue < 0.025]
 
 
 def power() -> Table:
-    """Detection with one candidate: at the size that `power` asks for, and at the run's own."""
+    """The planned point is given a gain of three standard errors over the MSE model."""
     rng = np.random.default_rng(0)
-    for name in [name for name in KINDS if name.startswith("light")]:
-        for least, most in ((10, 20), (30, 100)):
-            pilots = [x for x in trials(name) if x.asked and least <= x.units <= most]
-            as_asked = [found for x in pilots for found in detections(x, SMALL, x.asked, rng)]
-            as_it_is = [found for x in pilots for found in detections(x, LARGE, x.units, rng)]
-            shares = [*np.mean(as_asked, 0), *np.mean(as_it_is, 0)]
-            names = "at the size asked", "t-test there", "at the run's size", "t-test here"
-            pilot = {"tails": name, "the run's units": f"{least} to {most}"}
-            yield pilot | {key: f"{x:.0%}" for key, x in zip(names, shares, strict=True)}
+    for name in [*LIGHT, REAL[0]]:
+        everyone = population(name)
+        planned = everyone.study(20, rng).planned
+        both = everyone.predictions[[planned, 0]]
+        ours, theirs = unit_scores(both, everyone.targets, everyone.scoring)
+        ours *= theirs.mean() / ours.mean()
+        for units in SIZES:
+            gain = 3 * (theirs - ours)[:SEEDS].mean(0).std() / np.sqrt(units) / theirs.mean()
+            better = (1 - gain) * ours
+            found = [detections(better, theirs, units, SEEDS, rng) for _ in range(1000)]
+            pilots = (everyone.study(units, rng) for _ in range(100))
+            sizes = [rj.power(pilot, float(gain), against="MSE") for pilot in pilots]
+            as_asked = [detections(better, theirs, x.units, x.seeds, rng)[0] for x in 5 * sizes]
+            shares = [*np.mean(found, 0), np.mean(as_asked)]
+            names = "we detect", "the t-test detects", "at the size that power asks for"
+            row = {key: f"{share:.0%}" for key, share in zip(names, shares, strict=True)}
+            yield {"fleet": name, "failures": units, **row}
 
 
 if __name__ == "__main__":
-    main(coverage=coverage, power=power)
+    main(resamples=resamples, sweeps=sweeps, power=power)

@@ -134,7 +134,9 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="[NAME=]PATH", help="a run folder, or a table of predictions")
     add(
-        "--against", metavar="NAME", help="a model (default: the first), or each one's shift or MSE"
+        "--against",
+        metavar="NAME",
+        help="a model (default: the first), shift, affine or MSE",
     )
     add("--pick", choices=("score", "rmse", "mae"), help="what chooses a point (default: score)")
     add("--format", dest="suffix", choices=("svg", "pdf", "png"), help="of the figures")

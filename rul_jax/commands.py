@@ -69,10 +69,8 @@ def _scores_as_data(scores: Scores) -> dict[str, Any]:
         shifts = scores.shifts[scores.shifts.model == name].drop(columns="model")
         estimates[name] = dict(zip(rows.metric, rows.estimate, strict=True))
         models[name] = estimates[name] | {
-            "intervals": {
-                row.metric: [row.low, row.high] if pd.notna(row.low) else None
-                for row in rows.itertuples()
-            },
+            "clipped": dict(zip(rows.metric, rows.clipped, strict=True)),
+            "intervals": {row.metric: [row.low, row.high] for row in rows.itertuples()},
             "shift_frontier": shifts.to_dict("records"),
         }
     first = next(iter(models))
@@ -84,9 +82,8 @@ def _scores_as_data(scores: Scores) -> dict[str, Any]:
 
 def _scores_as_text(scores: Scores) -> str:
     cells = [
-        f"{number(row.estimate)} ({number(row.low)} to {number(row.high)})"
-        if pd.notna(row.low)
-        else number(row.estimate)
+        (f"{number(row.estimate)}; clipped " if row.estimate != row.clipped else "")
+        + f"{number(row.clipped)} ({number(row.low)} to {number(row.high)})"
         for row in scores.metrics.itertuples()
     ]
     table = scores.metrics.assign(cell=cells).pivot_table(

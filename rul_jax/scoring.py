@@ -23,6 +23,9 @@ from rul_jax.settings import NASA_SCALES, REFERENCE_CAP
 METRICS = ("rmse", "score", "mae", "bias", "late")
 """The metrics that all results have."""
 
+CLIP_SCALES = 5
+"""Intervals count an error up to so many late scales, as `losses.nasa_clipped` does by default."""
+
 _PICKS = ("knee", "limit", "shift", "MSE")  # an axis lends its name to a pick, so these are taken
 _BLOCK = 2**18  # predictions scored in one call
 _MOST_ROWS = 64
@@ -52,6 +55,8 @@ class Scoring:
     """The highest label."""
     max_late: float | None = None
     """The share of late predictions that the ``limit`` pick may have."""
+    confidence: float | None = None
+    """With which that limit must hold on new units. Without it, it need only hold on validation."""
 
     def __post_init__(self) -> None:
         for name in self.metrics:
@@ -65,6 +70,11 @@ class Scoring:
     def scales(self) -> dict[str, float]:
         """The score's constants, as keyword arguments for `rul_jax.metrics`."""
         return {"early_scale": self.early_scale, "late_scale": self.late_scale}
+
+    @property
+    def clip_error(self) -> float:
+        """The size up to which the clipped score counts an error."""
+        return CLIP_SCALES * self.late_scale
 
     @property
     def time_scale(self) -> float:
@@ -91,7 +101,23 @@ class Scoring:
         targets = np.linspace(0.1, 1, 8) * self.time_scale
         for name, metric in self.metrics.items():
             require(callable(metric), f"the metric {name} must be a function, not {metric!r}")
-            _custom(name, metric, targets[::-1], targets)
+            self.custom(name, targets[::-1], targets)
+
+    def custom(self, name: str, predictions: np.ndarray, targets: np.ndarray) -> float:
+        """One of the `metrics`, in NumPy or JAX, which is given flat float64 arrays."""
+        metric = self.metrics[name]
+        require(metric, f"the code of the metric {name} is not stored; pass it to load_run")
+        assert metric
+        if not np.isfinite(predictions).all():
+            return math.nan
+        flat = (x.astype(float).ravel() for x in np.broadcast_arrays(predictions, targets))
+        with exact():
+            value = np.asarray(metric(*flat))
+        require(
+            value.size in (1, predictions.size),
+            f"the metric {name} must return a number, or one per sample, not shape {value.shape}",
+        )
+        return float(value.mean())
 
     def targets(self, rul: np.ndarray) -> np.ndarray:
         """Capped labels."""
@@ -109,13 +135,17 @@ class Scoring:
         rul: np.ndarray,
         weights: np.ndarray | None = None,
         unit: Int[np.ndarray, " cuts"] | None = None,
+        *,
+        clipped: bool = False,
     ) -> "UnitMetrics":
         """Each unit's mean squared error, mean score and so on, against the capped labels.
 
         Where units differ in their number of cases, lay all cases along the last axis and give the
         ``unit`` of each. The axis before it then holds repeated predictions of the same cases.
+        A ``clipped`` score counts errors up to the `clip_error`.
         """
-        shared = self.weighted(rul, weights), self.scales, unit
+        clip_error = float(self.clip_error) if clipped else math.inf
+        shared = self.weighted(rul, weights), self.scales, clip_error, unit
         units = 0 if unit is None else int(unit.max()) + 1
         # Blocks have one size whatever the number of rows, so that more rows compile nothing.
         rows = int(np.clip(_BLOCK // max(predictions[0].size, 1), 1, _MOST_ROWS))
@@ -209,18 +239,21 @@ class UnitMetrics(NamedTuple):
         return dict(zip(METRICS, [np.sqrt(mse), *others], strict=True))
 
 
-def case_metrics(predictions: Array, targets: Targets, scales: Mapping[str, Any]) -> UnitMetrics:
+def case_metrics(
+    predictions: Array, targets: Targets, scales: Mapping[str, Any], clip_error: Any = math.inf
+) -> UnitMetrics:
     """Each case's weighted term of each metric."""
     p, t = jnp.broadcast_arrays(predictions, targets.values)
     d = p - t
     is_late = jnp.heaviside(d, 0) * targets.late_weights
-    terms = d**2, metrics.nasa_terms(p, t, **scales), abs(d), d, is_late
+    score = metrics.nasa_terms(jnp.clip(d, -clip_error, clip_error), 0 * t, **scales)
+    terms = d**2, score, abs(d), d, is_late
     return UnitMetrics(*(jnp.where(targets.weights > 0, targets.weights * x, 0) for x in terms))
 
 
 @functools.partial(jax.jit, static_argnames="units")
 def _by_unit(
-    predictions: Array, targets: Targets, scales: dict, unit: Array | None, units: int
+    predictions: Array, targets: Targets, scales: dict, clip: float, unit: Array | None, units: int
 ) -> UnitMetrics:
     def reduce(terms: Array) -> Array:
         if unit is None:
@@ -228,7 +261,7 @@ def _by_unit(
         return sum_by_group(terms.mean(-2), unit, units) * (units / len(unit))
 
     def one_row(row: Array) -> UnitMetrics:
-        return UnitMetrics(*map(reduce, case_metrics(row.astype(float), targets, scales)))
+        return UnitMetrics(*map(reduce, case_metrics(row.astype(float), targets, scales, clip)))
 
     return jax.lax.map(one_row, predictions)
 
@@ -301,28 +334,14 @@ def _pooled(
             means[missing] = np.transpose([values.mean((1, 2)) for values in found])
         return UnitMetrics(*means.T).pooled(())
 
-    def custom(name: str, metric: Callable) -> np.ndarray:
+    def custom(name: str) -> np.ndarray:
         targets = truth.evenly(scoring.targets(rul))
-        return np.array([_custom(name, metric, truth.evenly(row), targets) for row in predictions])
+        return np.array([scoring.custom(name, truth.evenly(row), targets) for row in predictions])
 
     found = uncapped = standard(scoring, known[:, 0], is_known=rul.size > 0)
     if math.isfinite(scoring.cap) or truth.is_censored:
         is_known = rul.size > 0 and not truth.is_censored
         uncapped = standard(scoring.uncapped, known[:, 1], is_known=is_known)
     found = found | {f"{name}_uncapped": uncapped[name] for name in ("rmse", "score")}
-    at_hand = {name: metric for name, metric in scoring.metrics.items() if metric}
-    return found | {k: custom(k, metric) if rul.size else unknown for k, metric in at_hand.items()}
-
-
-def _custom(name: str, metric: Any, predictions: np.ndarray, targets: np.ndarray) -> float:
-    """A custom metric, in NumPy or JAX, of flat float64 arrays."""
-    if not np.isfinite(predictions).all():
-        return math.nan
-    targets = np.broadcast_to(targets, predictions.shape)
-    with exact():
-        value = np.asarray(metric(predictions.astype(float).ravel(), targets.astype(float).ravel()))
-    require(
-        value.size in (1, predictions.size),
-        f"the metric {name} must return a number, or one per sample, not shape {value.shape}",
-    )
-    return float(value.mean())
+    at_hand = [name for name, metric in scoring.metrics.items() if metric]
+    return found | {name: custom(name) if rul.size else unknown for name in at_hand}

@@ -47,6 +47,12 @@ def require_positive(name: str, value: Any, *, infinite: bool = False) -> None:
         )
 
 
+def require_confidence(value: Any) -> None:
+    """Refuse what is not a level of confidence."""
+    is_level = isinstance(value, numbers.Real) and 0.5 <= float(value) < 1
+    require(is_level, f"confidence must be from 0.5 to under 1, such as 0.95, and not {value!r}")
+
+
 def require_share(name: str, value: Any) -> None:
     is_share = isinstance(value, numbers.Real) and 0 <= float(value) <= 1
     require(is_share, f"{name} must be a share from 0 to 1, not {value!r}")
@@ -227,6 +233,9 @@ class Settings:
     max_late: float | None = _option(
         None, "also pick the lowest RMSE with at most this share late below the cap", type=float
     )
+    confidence: float | None = _option(
+        None, "with which --max-late must hold on new units, such as 0.95", type=float
+    )
     chunk: int | None = _option(
         None, "members in one vmapped call (default: from device, model and memory)", type=int
     )
@@ -257,6 +266,9 @@ class Settings:
             require_positive(name, getattr(self, name))
         require_positive("cap", self.cap, infinite=True)
         require_share("max_late", self.max_late or 0)
+        if self.confidence is not None:
+            require_confidence(self.confidence)
+            require(self.max_late is not None, "confidence is that of a limit, so give max_late")
         require_share("dropout", self.dropout)
         require(self.dropout < 1, "dropout must be under 1")
 

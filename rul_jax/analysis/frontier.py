@@ -14,7 +14,7 @@ from rul_jax.errors import require
 Points = Float[Array | np.ndarray, "points objectives"]
 
 _BLOCK = 1024  # points that are held against all earlier ones at once
-_MOST_SLICES = 2**27
+_MOST_SLICES = 2**27  # numbers held at once, which is 1 GB
 
 
 def non_dominated(points: Points) -> Bool[Any, " points"]:

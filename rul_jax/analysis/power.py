@@ -4,10 +4,11 @@ import math
 from statistics import NormalDist
 from typing import NamedTuple
 
-from rul_jax.analysis.gains import VarianceComponents
+from rul_jax.analysis.bootstrap import VarianceComponents
 from rul_jax.analysis.uncertainty import LEVEL, tails
 
-_SEEDS_PART = 0.15  # of the variance that is allowed, since seeds are far cheaper than units
+_SEEDS_PART = 0.1  # of the variance allowed; the units needed then rise by just a ninth
+_PILOT_LEVEL = 0.8  # Browne (1995) plans with this upper confidence limit of a pilot's variance
 
 
 class Size(NamedTuple):
@@ -22,7 +23,8 @@ def size_to_detect(
 ) -> Size:
     """The study whose 95% interval excludes 0 with that ``chance``, if ``gain`` is the truth.
 
-    It has at least so many ``seeds``, and gets no more while the ``units`` at hand can make up.
+    The gain is on the scale of the ``spread``. The study has at least so many ``seeds``, and
+    gets no more while the ``units`` at hand can make up.
 
     >>> size_to_detect(VarianceComponents(units=1, seeds=0, both=0), gain=0.5)
     Size(units=34, seeds=1)
@@ -31,8 +33,8 @@ def size_to_detect(
     critical = z(tails(LEVEL)[1])
     allowed = (gain / (critical + z(chance))) ** 2
     for_student = critical**2 / 2  # the allowance of Guenther (1981), in units
-    # Most samples understate a skewed variance, and too few units cost more than too many gain.
-    of_units, of_both = ((1 + 1.5 * spread.error) * part for part in (spread.units, spread.both))
+    upper_limit = 1 + z(_PILOT_LEVEL) * spread.error
+    of_units, of_both = upper_limit * spread.units, upper_limit * spread.both
 
     wanted = spread.seeds / (_SEEDS_PART * allowed)
     if units > for_student and (left := allowed - of_units / (units - for_student)) > 0:

@@ -13,7 +13,8 @@ from rul_jax import metrics
 from rul_jax._arrays import errors, exact, floats, sum_by_group
 from rul_jax.analysis.uncertainty import resample, seed_deviations
 
-_HIGHEST_EXPONENT = 75.0  # so that sums of scores stay finite, in float32 too
+_HIGHEST_EXPONENT = 75.0  # float32 ends at exp(88), so a million such terms have a finite sum
+_BLOCK = 8192  # errors whose terms stay in cache
 
 
 def score_surface(
@@ -41,7 +42,7 @@ def _surface(d: Array, early_scales: Array, late_scales: Array) -> Array:
         terms = jnp.exp(d * jnp.where(d < 0, -early, late)) - 1
         return jnp.stack([terms.sum(1, where=d < 0), terms.sum(1, where=~(d < 0))])
 
-    block = min(len(d), 8192)  # its terms stay in cache
+    block = min(len(d), _BLOCK)
     early_sum, late_sum = jax.lax.map(
         sums, jnp.pad(d, (0, -len(d) % block)).reshape(-1, block)
     ).sum(0)

@@ -1,21 +1,19 @@
-"""Intervals from resampling units.
+"""Intervals, and the resampling of units that they come from.
 
 Rows of a unit are not independent, so they are never resampled; and all models see the same
 resamples, so comparisons are paired.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-Metrics = Float[np.ndarray, "models seeds units"]
-
-RESAMPLES = 2000
 LEVEL = 0.95
-_MOST_BUNDLES = 5000  # with which chance moves an interval's width by about 1%
+_MOST_BUNDLES = 1000  # with which chance moves a standard error by 1 / sqrt(2 * 1000), or 2%
+_BLOCK = 2**21  # counts that are held at once, which is 16 MB
 
 
 class Interval(NamedTuple):
@@ -54,7 +52,7 @@ def totals_by_group(
 def bundled(groups: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
     """Very many groups, merged at random into bundles whose resampled mean varies just as much.
 
-    The numbers run from 0, and up to 5,000 groups stay as they are.
+    The numbers run from 0, and up to 1,000 groups stay as they are.
     """
     count = groups.max() + 1
     if count <= _MOST_BUNDLES:
@@ -72,7 +70,7 @@ def resample(
     units: int, resamples: int, rng: np.random.Generator
 ) -> Iterator[Int[np.ndarray, "block units"]]:
     """How often each unit is drawn, in blocks of resamples that fit in memory."""
-    block = int(np.clip(2**21 // units, 1, resamples))
+    block = int(np.clip(_BLOCK // units, 1, resamples))
     for _ in range(-(-resamples // block)):
         draws = rng.integers(units, size=(block, units)) + units * np.arange(block)[:, None]
         yield np.bincount(draws.ravel(), minlength=block * units).reshape(block, units)
@@ -82,18 +80,6 @@ def systematic_sample(weights: Float[np.ndarray, " cases"], count: int) -> np.nd
     """Systematic resampling (Kitagawa, 1996): sorted indices, each as often as its weight says."""
     total = np.cumsum(weights)
     return np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])
-
-
-def mean_intervals(
-    totals: Metrics, rows: Float[np.ndarray, "seeds units"], derive: Callable = np.asarray
-) -> list[Interval]:
-    """Percentile bootstrap intervals of means per row, from each unit's ``totals`` and ``rows``."""
-    by_unit = np.concatenate([totals, rows[None]]).mean(1)
-    blocks = resample(rows.shape[1], RESAMPLES, np.random.default_rng(0))
-    samples = np.concatenate([by_unit @ counts.T for counts in blocks], axis=1)
-    estimates = derive(totals.mean((1, 2)) / rows.mean())
-    ends = np.nanquantile(derive(samples[:-1] / samples[-1]), tails(LEVEL), axis=1)
-    return [Interval(*map(float, three)) for three in zip(estimates, *ends, strict=True)]
 
 
 def tails(level: float) -> list[float]:

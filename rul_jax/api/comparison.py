@@ -25,7 +25,7 @@ def compare(runs: Any, *, against: str | None = None, pick: str = "score") -> Co
     ``runs`` is a list, or maps names to them; a name may have a list, with one for each data set.
     Each loss is represented by its best point in the ``pick`` metric on validation. It is held
     ``against`` the same loss of the first model or of the one named, or against its own model's
-    ``"shift"`` or ``"MSE"``, or against one contender such as ``"mlp (nasa)"``.
+    ``"shift"``, ``"affine"`` or ``"MSE"``, or against one contender such as ``"mlp (nasa)"``.
     """
     named = [(name, _opened(thing)) for name, thing in _named(runs)]
     entries = [x for name, y in named if isinstance(y, Results) for x in entries_of(name, y)]

@@ -66,6 +66,7 @@ def _as_results(found: Predicted, scoring: Scoring, name: str) -> Results:
     return Results.from_points(
         points.assign(role=Role.MODEL.value, candidate=True),
         members=Predictions(np.zeros((models, 1, 0)), found.predictions[:, None, None]),
+        unclipped=np.zeros((0, 1, 0)),
         truth=Truth(nothing, found.targets),
         units=Units.from_ids(nothing, nothing, nothing, ids),
         scoring=scoring,

@@ -12,13 +12,15 @@ from scipy.special import logsumexp
 from rul_jax.errors import InputError, require
 from rul_jax.labels import CAP_NOTE, cap_in, checked_array, scales_for
 from rul_jax.report.notebook import DisplayedResults
+from rul_jax.results.affine import affine_of
 from rul_jax.results.results import Results
 from rul_jax.results.splits import Source, Units, as_names
-from rul_jax.results.table import Role, best_shift, shifts_of, usual_shifts
+from rul_jax.results.table import AFFINE_COLUMNS, Role, best_shift, shifts_of, usual_shifts
 from rul_jax.scoring import Predictions, Scoring, Truth
 from rul_jax.settings import NASA_SCALES, REFERENCE_CAP, RESERVED_COLUMNS, Settings
 
-_TAKEN = {*RESERVED_COLUMNS, "variant", "row", "point", "seed", "fold"} - {"method", "loss"}
+_OF_FRAMES = ("variant", "row", "point", "seed", "fold")
+_TAKEN = {*RESERVED_COLUMNS, *AFFINE_COLUMNS, *_OF_FRAMES} - {"method", "loss"}
 
 
 def from_predictions(
@@ -36,6 +38,7 @@ def from_predictions(
     metrics: Mapping[str, Callable] | None = None,
     axes: Sequence[str] = ("rmse", "score"),
     max_late: float | None = None,
+    confidence: float | None = None,
     name: str = "your predictions",
     time_unit: str = "time units",
 ) -> Results:
@@ -44,8 +47,8 @@ def from_predictions(
     ``predictions`` is ``[point, row]`` or ``[point, seed, row]``, and each row has a true RUL in
     ``targets`` and an id in ``units``. They are used as given: nothing is clipped, and every row
     counts the same. ``points`` is a frame, or a mapping of columns, that says what each point is.
-    ``mse`` is the position of the symmetric model, whose shifts become the baseline. ``test`` is
-    ``(predictions, targets)`` or ``(predictions, targets, units)``, and affects no choice.
+    ``mse`` is the position of the symmetric model, from which the baselines are made. ``test``
+    is ``(predictions, targets)`` or ``(predictions, targets, units)``, and affects no choice.
 
     >>> targets = np.tile([90.0, 60, 30], 4)
     >>> errors = np.array([[5.0], [-5], [-8]])
@@ -61,6 +64,7 @@ def from_predictions(
         metrics=metrics,
         axes=axes,
         max_late=max_late,
+        confidence=confidence,
     )
     require(units is not None, "give each row's unit, since intervals resample whole units")
     validation, rul, ids = _split("", predictions, targets, units)
@@ -69,20 +73,26 @@ def from_predictions(
     noticed = None if cap else cap_in(rul, of_cases.of_case)
     scoring = _scoring(asked, float(cap or noticed or math.inf), float(rul.max()))
 
-    table = _points(points, len(validation), mse)
-    numeric = table.select_dtypes("number").columns.tolist()
-    others = [x for x in table if x not in (*numeric, *RESERVED_COLUMNS)]
-    table, members = _with_shifts(table, Predictions(validation, tested[:, None]), rul, scoring)
     notes = [CAP_NOTE.format(noticed)] if noticed else []
+    data = Source(name, len(of_cases.validation), len(rul), time_unit, notes)
+    table, members = _points(points, len(validation), mse), Predictions(validation, tested[:, None])
+    return _results(table, members, Truth(rul, test_rul), scoring, units=of_cases, data=data)
+
+
+def _results(
+    points: pd.DataFrame, members: Predictions, truth: Truth, scoring: Scoring, **fields: Any
+) -> Results:
+    numeric = points.select_dtypes("number").columns.tolist()
+    table, members = _with_baselines(points, members, truth, scoring)
     results = DisplayedResults.from_points(
         table,
         members=members,
-        truth=Truth(rul, test_rul),
-        units=of_cases,
+        unclipped=members.validation[table.role == Role.MSE],
+        truth=truth,
         scoring=scoring,
-        data=Source(name, len(of_cases.validation), len(rul), time_unit, notes),
         constants=numeric,
-        static_parameters=others,
+        static_parameters=[x for x in points if x not in (*numeric, *RESERVED_COLUMNS)],
+        **fields,
     )
     is_lost = (results.table.status == "ok") & ~np.isfinite(members.test).all((1, 2, 3))
     require(not is_lost.any(), f"some test predictions of point {is_lost.idxmax()} are not finite")
@@ -155,6 +165,7 @@ def _scoring(asked: Settings, cap: float, longest: float) -> Scoring:
         usual_life=REFERENCE_CAP * late / NASA_SCALES[1],
         longest=longest,
         max_late=asked.max_late,
+        confidence=asked.confidence,
     )
     scoring.try_metrics()
     return scoring
@@ -183,16 +194,20 @@ def _points(points: Any, count: int, mse: int | None) -> pd.DataFrame:
     return table
 
 
-def _with_shifts(
-    table: pd.DataFrame, members: Predictions, rul: np.ndarray, scoring: Scoring
+def _with_baselines(
+    table: pd.DataFrame, members: Predictions, truth: Truth, scoring: Scoring
 ) -> tuple[pd.DataFrame, Predictions]:
     mse = np.flatnonzero(table.role == Role.MSE)
     if not len(mse):
         return table, members
-    shifts = _shifts_for(members.validation[mse] - scoring.targets(rul), scoring)
-    rows, moved = shifts_of(table.iloc[mse], members.take(mse), shifts, scoring.time_scale)
-    together = pd.concat([table, rows.assign(candidate=False)], ignore_index=True)
-    return together, Predictions.concatenate([members, moved])
+    point, own = table.iloc[mse].assign(candidate=False), members.take(mse)
+    shifts = _shifts_for(own.validation - scoring.targets(truth.validation), scoring)
+    rows, moved = zip(
+        shifts_of(point, own, shifts, scoring.time_scale),
+        affine_of(point, own, truth, scoring),
+        strict=True,
+    )
+    return pd.concat([table, *rows], ignore_index=True), Predictions.concatenate([members, *moved])
 
 
 def _shifts_for(errors: np.ndarray, scoring: Scoring) -> list[float]:

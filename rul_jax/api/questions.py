@@ -67,7 +67,7 @@ def power(
     against: str = "shift",
     metric: str = "score",
 ) -> Power:
-    """The units and seeds that would detect a true ``gain`` of the pick with that ``chance``.
+    """The units and seeds that would detect a true ``gain`` in `versus` with that ``chance``.
 
     The gain is a share of the baseline's metric, so 0.03 is 3%. To detect it is to get a 95%
     interval that lies above 0. The validation units stand for those to come.

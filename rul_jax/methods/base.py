@@ -70,6 +70,8 @@ class Outcome:
     """A method leaves them unclipped; `combine` clips them."""
     stages: dict[str, Stage] = field(default_factory=dict)
     effort: Effort = Effort()
+    unclipped: Float[np.ndarray, "1 seeds *cases"] | None = None
+    """The MSE model's validation predictions before they were clipped, beside its baselines."""
     means: Means = field(init=False)
     """What the device has scored already. A copy by `dataclasses.replace` starts without."""
 

@@ -1,4 +1,4 @@
-"""Run the chosen methods beside the baselines: the MSE model, its shifts, and the rules."""
+"""Run the chosen methods beside the baselines: the MSE model, its corrections, and the rules."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from rul_jax.methods.base import Method, Outcome, Trainer, combine
 from rul_jax.methods.branch import Branch
 from rul_jax.methods.rules import rules_for
 from rul_jax.methods.shift import Shift, best_mse
+from rul_jax.results.affine import affine_of
 from rul_jax.results.table import Role
 from rul_jax.sweep import Sweep
 
@@ -26,22 +27,27 @@ def with_baselines(
     shift = shifts[0] if shifts else shift or Shift()
     trained = _run(trainers[0], sweep, points) if trainers else shift.train(sweep, points)
     mse_row = best_mse(sweep, trained)
+    mse = trained.take([mse_row])
 
     outcomes = [trained]
     is_validated = sweep.problem.folds.held_out.size > 0
     if is_validated or shifts:
-        outcomes.append(shift.of(sweep, trained.take([mse_row])))
+        outcomes.append(shift.of(sweep, mse))
     done = [*trainers[:1], *shifts]
     outcomes += [_run(method, sweep, points) for method in methods if method not in done]
     data = sweep.problem.data
     if is_validated and isinstance(data.train, Fleet):
         outcomes += [rule(sweep) for rule in rules_for(data.threshold)]
+    if is_validated:
+        affine = affine_of(mse.rows, mse.predictions, sweep.problem.truth, sweep.scoring)
+        outcomes.append(Outcome(*affine))
     together = combine(outcomes, sweep.scoring)
     rows = together.rows
     rows["role"] = rows.get("role", pd.Series(None, rows.index, str)).fillna(Role.MODEL.value)
     rows.loc[mse_row, "role"] = Role.MSE.value
     rows["candidate"] = rows.method.isin([method.name for method in methods])
-    return together
+    unclipped = mse.predictions.validation
+    return dataclasses.replace(together, unclipped=unclipped).scored(together.means)
 
 
 def _run(method: Method, sweep: Sweep, points: pd.DataFrame) -> Outcome:

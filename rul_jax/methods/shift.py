@@ -10,6 +10,7 @@ import pandas as pd
 from rul_jax.errors import require
 from rul_jax.methods.base import Method, Outcome, Readout, Stage, Trainer, combine
 from rul_jax.methods.branch import Branch
+from rul_jax.results.affine import Correction
 from rul_jax.results.table import shifts_of
 from rul_jax.sweep import Sweep
 from rul_jax.training import Recipe
@@ -44,8 +45,8 @@ class Shift(Method):
         return moved
 
     def readout(self, recipe: Recipe, row: pd.DataFrame, stage: Stage) -> Readout:
-        shift = np.float32(row["shift"].item())
-        return lambda outputs: outputs[..., 0] + shift
+        correction = Correction.of(row.iloc[0])
+        return lambda outputs: correction.apply(outputs[..., 0])
 
 
 def _mse_points(points: pd.DataFrame) -> pd.DataFrame:

@@ -1,164 +1,146 @@
 """Findings as sentences. In all of them, a positive gain is an improvement."""
 
+from collections.abc import Iterator
+
 from rul_jax.analysis import Interval
 from rul_jax.errors import short
-from rul_jax.report.tables import percent, title
-from rul_jax.results.inference import TESTED_METRICS, GainTest
+from rul_jax.report.tables import number, percent, title
+from rul_jax.results.inference import GainTest
 from rul_jax.results.results import Results
-from rul_jax.results.table import Role, spelt, valid, varying
+from rul_jax.results.table import Role, valid
 from rul_jax.study.power import size_for
 
 NO_MSE = "No valid point is the MSE model (mse=), so there is no simpler way to hold this against."
-ONE_SEED = " With one seed, that holds for these very networks, and other seeds may differ."
+ONE_SEED = "With one seed, that holds for these very networks, and other seeds may differ."
 _SMALLEST_OF_INTEREST = 0.01  # the gain that the verdict plans for, where it found less
+_SIMPLER = {"shift": "the best shift of the MSE model", "affine": "its best slope and offset"}
+_OUTCOMES = {"better": "beats", "worse": "loses to", "unclear": "cannot be told from"}
 
 
-def stated(interval: Interval, *, signed: bool = True) -> str:
+def stated(interval: Interval) -> str:
     """A share with its interval.
 
     >>> stated(Interval(0.031, -0.004, 0.125))
     '+3.1% (95% interval -0.4% to +12%)'
     """
-    estimate, low, high = (percent(x) if signed else f"{x:.0%}" for x in interval)
-    return f"{estimate} (95% interval {low} to {high})"
+    return "{} (95% interval {} to {})".format(*map(percent, interval))
 
 
 def finding(found: GainTest, metric: str) -> str:
-    """The gain in a metric; or where that has no interval, the share of units won."""
+    """The gain in a metric; or where that has no interval as a share, the two values."""
+    name = "clipped score" if found.tails else title(metric)
     if found.gain.share:
-        return f"its gain in {title(metric)} is {stated(found.gain.share)}"
-    wins = stated(found.gain.wins, signed=False)
-    return f"it has the lower {title(metric)} on {wins.replace(' (', ' of units (', 1)}"
+        return f"its gain in {name} is {stated(found.gain.share)}"
+    ours, theirs = found.gain.baseline - found.gain.estimate, found.gain.baseline
+    return f"its {name} is {number(ours)} in place of {number(theirs)}"
 
 
-def why_no_interval(found: GainTest, metric: str) -> str:
-    """A sentence on why the mean has no interval; nothing if it has one."""
-    if found.reason is None or found.has_too_few:
-        return ""
-    return f" The gain in {title(metric)} has no interval, because {found.reason}."
-
-
-def _shared(results: Results, row: int) -> list[str]:
-    """The constants that hold for every loss, which are those that the row's MSE model has."""
-    table = results.table
-    alike = table[table.variant == table.variant[row]] if "variant" in table else table
-    return [name for name in results.constants if alike[name][alike.role == Role.MSE].notna().any()]
-
-
-def loss_call(results: Results, row: int) -> str:
-    """The row's loss as a call, with every one of its constants."""
-    point = results.table.loc[row]
-    constants = point[results.constants].drop(_shared(results, row)).dropna()
-    arguments = [f"{name.removeprefix('loss.')}={value:.6g}" for name, value in constants.items()]
-    is_shipped = point.loss in ("mse", *results.how_made(row)["loss"])
-    name = f"rj.losses.{point.loss}" if is_shipped else point.loss
-    return f"{name}({', '.join(['predictions', 'targets', *arguments])})"
-
-
-def moved(results: Results, row: int) -> str:
-    """What a shift does, as in ``subtract 1.5 cycles from``."""
-    shift = results.table["shift"][row]
-    amount = f"{short(abs(shift))} {results.data.time_unit}"
-    return f"add {amount} to" if shift > 0 else f"subtract {amount} from"
-
-
-def advice(results: Results) -> tuple[str, str]:
-    """What to do, in words that lead up to a `loss_call` or to a point's name; and that."""
-    row, opening = results.best_trained, f"For the lowest {title(results.scoring.primary)}"
-    point = results.table.loc[row]
-    is_moved = point.role == Role.SHIFT and point["shift"]
-    then = f", and then {moved(results, row)} each prediction" if is_moved else ""
-    if not results.how_made(row):
-        name = "the MSE model" if point.role in (Role.MSE, Role.SHIFT) else results.describe(row)
-        return f"{opening}, use this point{then}:", name
-    shared = [f"{k}={point[k]:.6g}" for k in varying(results.table, _shared(results, row))]
-    settings = [*spelt(point, results.static_parameters).split(), *shared]
-    given = f" with {', '.join(settings)}" if settings else ""
-    how = f"train{given} on this loss{then}"
-    if point.method == "distribution":
-        how = f"decode the distribution that is learned{given} for this loss"
-    return f"{opening}, {how}:", loss_call(results, row)
+def _reversal(results: Results, tests: dict[str, GainTest]) -> Iterator[str]:
+    """One sentence for those of a row's comparisons that errors beyond the clip would reverse."""
+    tails = {name: x.tails for name, x in tests.items() if x.tails and x.is_reversed}
+    if tails:
+        ours = number(next(iter(tails.values()))[0].score)
+        theirs = " and ".join(number(tail.score) for _, tail in tails.values())
+        yield (
+            f"Errors beyond {short(results.scoring.clip_error)} {results.data.time_unit} would "
+            f"reverse the following result against {' and '.join(tails)}: counted in full, the "
+            f"mean score is {ours} against {theirs}."
+        )
 
 
 def against_mse(results: Results) -> str:
     """What the advice gains and costs, beside a model that is trained on squared error."""
-    row, mse = results.best_trained, results.baselines["MSE"]
-    objective, primary = results.how_made(mse).get("objective", "single"), results.scoring.primary
+    row, mse, primary = results.best_trained, results.baselines["MSE"], results.scoring.primary
+    objective = results.how_made(mse).get("objective", "single")
     baseline = "plain MSE" if objective == "single" else f"{objective} with MSE"
-    if row == mse or _is_unmoved_mse(results, row):
-        return f"Nothing that was tried has a lower {title(primary)} than {baseline}."
-    pick: str | int | None = row
-    if primary == "score":
-        pick = "shift" if results.table.role[row] == Role.SHIFT else None
-    elif primary in TESTED_METRICS and row == results.row():
-        pick = primary
+    table = results.table
+    if row == mse or (table.role[row] == Role.SHIFT and table["shift"][row] == 0):
+        clearly = "clearly " if primary == "score" else ""
+        return f"Nothing that was tried has a {clearly}lower {title(primary)} than {baseline}."
+
+    def change(metric: str) -> str:
+        ours, theirs = map(number, table[f"val_{metric}"][[row, mse]])
+        return f"its {title(metric)} is {ours} in place of {theirs}"
+
     axes = sorted(results.scoring.axes, key=lambda axis: axis != primary)
-    late, before = results.table.val_late[[row, mse]]
-    return (
-        f"Against {baseline}, {', and '.join(_on_axis(results, axis, pick) for axis in axes)}. "
-        f"It is late {late:.0%} of the time, against {before:.0%}. A positive gain is an "
-        "improvement, and allows for the selection bias of picking the best of many."
-    )
-
-
-def _is_unmoved_mse(results: Results, row: int) -> bool:
-    return results.table.role[row] == Role.SHIFT and results.table["shift"][row] == 0
-
-
-def _on_axis(results: Results, axis: str, pick: str | int | None) -> str:
-    found = results.versus("MSE", axis, pick) if axis in TESTED_METRICS else None
-    if found and not found.has_too_few:
-        return finding(found, axis)
-    ours, theirs = results.table[f"val_{axis}"][[results.best_trained, results.baselines["MSE"]]]
-    return f"its {title(axis)} is {short(ours)} in place of {short(theirs)}"
+    late, before = table.val_late[[row, mse]]
+    sentences = [
+        f"Against {baseline}, {', and '.join(map(change, axes))}.",
+        f"It is late {late:.0%} of the time, against {before:.0%}.",
+    ]
+    found = results.versus("MSE", "score", "advised") if primary == "score" else None
+    if found and found.gain.share:
+        sentences += _reversal(results, {baseline: found})
+        sentences += [f"When each fold gets the advice of the others, {finding(found, 'score')}."]
+    return " ".join(sentences)
 
 
 def verdict(results: Results) -> str:
-    """Whether training on the loss beats simply moving the MSE model's predictions."""
-    found = results.versus()
-    if found is None or valid(results.candidates, Role.MODEL).empty:
+    """Whether training on the loss beats simply correcting the MSE model's predictions."""
+    tests = {name: found for name in _SIMPLER if (found := results.versus(name))}
+    if not tests or valid(results.candidates, Role.MODEL).empty:
         return "No loss was trained that could be held against a shift of the MSE model."
-    if found.has_too_few:
-        return (
-            f"With only {results.failures} failures, little can be concluded: the data cannot tell "
-            "one loss from another."
+    first = next(iter(tests.values()))
+    if first.reason:
+        return f"Little can be concluded about the losses, since {first.reason}."
+    subject = "The trained loss with the lowest score, chosen on the other folds,"
+    if results.planned is not None:
+        subject = f"The point named in advance, {results.describe(results.planned)},"
+
+    sentences = [*_reversal(results, tests)]
+    for name, found in tests.items():
+        outcome = f"{_OUTCOMES[found.verdict]} {_SIMPLER[name]}"
+        sentences.append(f"{subject} {outcome}: {finding(found, 'score')}.")
+        subject = "It"
+    sentences += _beyond_clip(results, tests)
+    if results.seeds == 1 and any(found.verdict != "unclear" for found in tests.values()):
+        sentences.append(ONE_SEED)
+    unclear = [name for name, found in tests.items() if found.verdict == "unclear"]
+    return " ".join([*sentences, *(_needed(results, unclear[0]) if unclear else ())])
+
+
+def _beyond_clip(results: Results, tests: dict[str, GainTest]) -> Iterator[str]:
+    tails = {name: found.tails for name, found in tests.items() if found.tails}
+    if tails:
+        ours = next(iter(tails.values()))[0].errors
+        counts = (f"{tails[x][1].errors if x in tails else 0:,} for {x}" for x in tests)
+        yield (
+            f"The clipped score counts an error up to {short(results.scoring.clip_error)} "
+            f"{results.data.time_unit}. Errors beyond that number {ours:,} for this point, against "
+            f"{' and '.join(counts)}."
         )
-    shift = int(valid(results.table, Role.SHIFT).val_score.idxmin())
-    simpler = f"the simpler way, which is to {moved(results, shift)} the MSE model's predictions"
-    if _is_unmoved_mse(results, shift):
-        simpler = "the MSE model, which no constant shift improves"
-    is_advised = (
-        results.scoring.primary == "score"
-        and results.table.role[results.best_trained] != Role.SHIFT
-    )
-    ours = "this" if is_advised else "the best trained loss"
-    opening = {
-        "better": f"{ours.capitalize()} beats {simpler}",
-        "worse": f"{ours.capitalize()} loses to {simpler}",
-        "wins more": f"On most units, {ours} beats {simpler}",
-        "loses more": f"On most units, {ours} loses to {simpler}",
-        "unclear": f"The data cannot tell {ours} from {simpler}",
-    }[found.verdict]
-    seeds = ONE_SEED if results.seeds == 1 and found.verdict != "unclear" else ""
-    caveats = why_no_interval(found, "score") + _needed(results, found) + seeds
-    return f"{opening}: {finding(found, 'score')}.{caveats}"
 
 
-def _needed(results: Results, found: GainTest) -> str:
+def _needed(results: Results, baseline: str) -> Iterator[str]:
     """What it would take to tell, where the data cannot."""
-    if found.verdict != "unclear" or not any(found.gain.spread) or not found.gain.baseline > 0:
+    found = results.versus(baseline)
+    if not (found and found.gain.share and found.gain.spread and any(found.gain.spread)):
+        return
+    gain = round(min(max(abs(found.gain.share.estimate), _SMALLEST_OF_INTEREST), 0.5), 2)
+    size = size_for(results, gain, 0.8, baseline, "score")
+    if size.units > results.data.units or size.seeds > results.seeds:
+        units = int(float(f"{size.units:.2g}"))
+        yield (
+            f"To detect a gain of {gain:.0%} over {baseline} four times in five would take about "
+            f"{units:,} units and {size.seeds} {'seed' if size.seeds == 1 else 'seeds'}."
+        )
+
+
+def along_the_frontier(results: Results) -> str:
+    """The verdict's point against the affine baseline that matches it in a second metric."""
+    first = results.versus("affine")
+    if first is None or first.reason or valid(results.candidates, Role.MODEL).empty:
         return ""
-    share = found.gain.share
-    gain = round(min(max(abs(share.estimate), _SMALLEST_OF_INTEREST), 0.5), 2) if share else 0.03
-    size = size_for(results, gain, 0.8, "shift", "score")
-    if size.units <= results.data.units and size.seeds <= results.seeds:
-        return f" A gain of {gain:.0%} would probably have shown." if share else ""
-    units = int(float(f"{size.units:.2g}"))
-    return (
-        f" To detect a gain of {gain:.0%} four times in five would take "
-        f"{'at least' if size.is_floor else 'about'} {units:,} units and {size.seeds} "
-        f"{'seed' if size.seeds == 1 else 'seeds'}."
+    score, rmse = (
+        results.versus("affine", metric, equal=equal)
+        for metric, equal in (("score", "rmse"), ("rmse", "late"))
     )
+    assert score and rmse
+    found = (
+        f"Against a slope and an offset at equal RMSE, {finding(score, 'score')}. At an equal "
+        f"share late, {finding(rmse, 'rmse')}. A positive gain is an improvement."
+    )
+    return " ".join([*_reversal(results, {"affine": score}), found])
 
 
 def against_rules(results: Results) -> list[str]:
@@ -167,20 +149,28 @@ def against_rules(results: Results) -> list[str]:
     for rule, row in results.rules.items():
         found = results.versus(rule, "rmse", "MSE")
         assert found
-        result = finding(found, "rmse")
-        if found.has_too_few:
-            ours, theirs = map(short, results.table.val_rmse[[results.baselines["MSE"], row]])
-            result = f"its RMSE is {ours} in place of {theirs}"
-        line = f"When the MSE model is held against {results.describe(row)}, {result}."
-        line += why_no_interval(found, "rmse")
+        name = results.describe(row)
+        line = f"When the MSE model is held against {name}, {finding(found, 'rmse')}."
         if rule != results.best_rule:
             lines.append(line)
-        elif rule == "age" and not found.has_too_few:
+        elif rule == "age" and not found.reason:
             lines.insert(
                 0, f"The sensors do not clearly add to age, so predict uses age alone. {line}"
             )
         else:
-            lines.insert(
-                0, f"No model clearly beats {results.describe(row)}, which predict uses. {line}"
-            )
+            lines.insert(0, f"No model clearly beats {name}, which predict uses. {line}")
     return lines
+
+
+def fails_on_test(results: Results) -> str:
+    """A warning, where a rule that lost on validation beats the advice on the test units."""
+    rmse, row = results.table.test_rmse, results.recommended
+    rule = min(results.rules.values(), key=rmse.get, default=row)
+    if results.best_rule or not rmse[rule] < rmse[row]:
+        return ""
+    return (
+        f"On the test units the advised model does worse than {results.describe(rule)}, with an "
+        f"RMSE of {number(rmse[row])} against {number(rmse[rule])}, although it had "
+        f"{number(results.table.val_rmse[row])} on validation. Do not rely on what follows for "
+        "units like those."
+    )

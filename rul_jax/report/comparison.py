@@ -23,8 +23,6 @@ _WHO = {"single": "single models", "ensemble": "ensembles"}
 _VERDICTS = {
     "better": ("better", "is better than"),
     "worse": ("worse", "is worse than"),
-    "wins more": ("better on most units", "is on most units better than"),
-    "loses more": ("worse on most units", "is on most units worse than"),
     "unclear": ("not clearly different", "cannot be told from"),
 }
 """For each, the words in a count and in a sentence."""
@@ -114,8 +112,8 @@ class Comparison:
     @property
     def baseline(self) -> str:
         """What the gains are measured against, in words."""
-        own = dict(zip(OWN_BASELINES, ["its own shifted MSE", "its own MSE"], strict=True))
-        return own.get(self.against, self.against)
+        own = dict(zip(OWN_BASELINES, ["shifted MSE", "affine baseline", "MSE"], strict=True))
+        return f"its own {own[self.against]}" if self.against in own else self.against
 
     def describe(self, split: str | None = None, predictor: str | None = None) -> str:
         """Whose metrics a `view` holds, and on which labels."""
@@ -173,7 +171,8 @@ class Comparison:
         several = f", widened to allow for {len(scores)} comparisons" if len(scores) > 1 else ""
         yield (
             f"Each model is held against {self.baseline}{same}, and a positive gain is an "
-            f"improvement. {self.describe()} Intervals are at 95%{several}."
+            f"improvement. {self.describe()} Intervals are at 95%{several}. They count errors up "
+            "to five late scales, and judge a best point by choosing it on the other folds."
         )
         if any(len(entry.rows) > 1 and entry.results.seeds == 1 for entry in entries):
             yield "A run with one seed speaks for its very networks, and other seeds may differ."
@@ -190,8 +189,11 @@ class Comparison:
             "against": rows.against_model + ": " + rows.against_point,
             **{f"{name} %": 100 * rows[name] for name in ("gain", "low", "high")},
             "units won %": 100 * rows.wins,
-            "verdict": rows.verdict,
+            "verdict": [*map(tables.verdict, rows.verdict, rows.is_reversed.eq(True))],
         }
+        if (rows.beyond_clip + rows.against_beyond_clip).gt(0).any():
+            counts = map(tables.beyond_clip, rows.beyond_clip, rows.against_beyond_clip)
+            columns["beyond the clip"] = [*counts]
         table = pd.DataFrame(columns)
         return table.drop(columns="data") if len(self.panels) == 1 else table
 
@@ -217,11 +219,11 @@ def _outcomes(rows: pd.DataFrame) -> Iterator[str]:
     shown = rows if len(rows) <= 3 else rows[rows.verdict != "unclear"].head(6)
     if len(shown) == len(rows) - 1:
         shown = rows
-    for row, is_repeated in zip(shown.itertuples(), shown.reason.duplicated(), strict=True):
+    for row in shown.itertuples():
         name = f"{row.model} ({row.loss})" if row.loss else row.model
+        if row.is_reversed is True:
+            yield f"Errors beyond the clip would reverse the result for {name}."
         yield f"{name} {_VERDICTS[row.verdict][1]} {row.against}, {_evidence(row)}."
-        if pd.isna(row.gain) and pd.notna(row.wins) and not is_repeated:
-            yield f"The mean has no interval, because {row.reason}."
     if len(shown) < len(rows):
         rest = rows.drop(shown.index)
         yield f"Of the {'other ' if len(shown) else ''}{len(rest)} comparisons, {_counted(rest)}."
@@ -236,13 +238,15 @@ def _counted(rows: pd.DataFrame) -> str:
 
 
 def _evidence(row: Any) -> str:
-    if pd.notna(row.gain):
-        gain, low, high = map(percent, (row.gain, row.low, row.high))
+    if pd.notna(row.reason):
+        return f"since {row.reason}"
+    if pd.isna(row.gain):
+        return f"with a score of {tables.number(row.value)} against {tables.number(row.baseline)}"
+    gain, low, high = map(percent, (row.gain, row.low, row.high))
+    if not row.beyond_clip + row.against_beyond_clip > 0:
         return f"with a gain in score of {gain} ({low} to {high})"
-    if pd.isna(row.wins):
-        return "as there are too few units to tell"
-    won = f"{row.wins:.0%} of units ({row.wins_low:.0%} to {row.wins_high:.0%})"
-    return f"with the lower score on {won}"
+    beyond = f"{row.beyond_clip:,.0f} errors beyond the clip against {row.against_beyond_clip:,.0f}"
+    return f"with a gain in clipped score of {gain} ({low} to {high}), and {beyond}"
 
 
 def comparison_of(panels: list[Panel], against: str | None, pick: str) -> Comparison:

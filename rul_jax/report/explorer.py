@@ -22,7 +22,7 @@ def points(results: Results, frontier: Figure) -> dict[str, Any]:
     shown = split.cases.trajectories()[units, ::every]
     reach, shape = 0.4 * span, results.truth.validation.shape
     drawn = results.truth.evenly(np.arange(len(split.cases.rul)).reshape(shape))
-    rows = table.loc[compared(table).index.union(list(results.baselines.values()))]
+    rows = table.loc[compared(table).index.union([*{*results.named_rows.values()}])]
     rows = rows.sort_values("role", key=lambda role: role == Role.SHIFT, kind="stable")
     places = _places(frontier, rows[results.scoring.columns].to_numpy(float))
 

@@ -24,7 +24,6 @@ from rul_jax.study.contenders import Entry
 from rul_jax.study.ranking import Ranking
 from rul_jax.study.sensitivity import Sensitivity, is_full_grid
 
-_WON = "wins {0.wins:.0%} of units ({0.wins_low:.0%} to {0.wins_high:.0%})"
 _MOST_PANELS = 4  # of a ranking
 
 
@@ -95,7 +94,7 @@ def _name_points(axes: Axes, results: Results, named: pd.Series) -> None:
     for row, names in named.groupby(named):
         point = results.table.loc[row, results.scoring.columns].to_numpy(float)
         axes.plot(*point, "o", markersize=10, color="black", fillstyle="none")
-        is_pick = row in results.picks.values()
+        is_pick = row not in results.baselines.values()
         offset, align, over = ((-5, -5), "right", "top") if is_pick else ((5, 5), "left", "bottom")
         axes.annotate(
             ",\n".join(names.index), point, offset, textcoords="offset points", ha=align, va=over
@@ -108,7 +107,7 @@ def frontier(results: Results) -> Figure:
     results.require_validation()
     series = list(_series(results))
     figure, axes = _frontier_axes(results, len(series))
-    named, by_seed = pd.Series(results.picks | results.baselines), _by_seed(results)
+    named, by_seed = pd.Series(results.named_rows), _by_seed(results)
     _zoom(axes, results, named)
     axes.set_title(textwrap.fill(f"{data_name(results)}, {labels(results)}", 44))
     shown = set()
@@ -168,9 +167,9 @@ def gains(rows: pd.DataFrame, baseline: str) -> Figure:
 
 
 def _forest(axes: Axes, rows: pd.DataFrame) -> None:
-    """A filled dot is a clear result. Where the mean has no interval, the units won stand in."""
+    """A filled dot is a clear result."""
     axes.axvline(0, color=GREY, linewidth=0.8)
-    colors = dict(zip(("better", "worse", "wins more", "loses more"), PALETTE[:2] * 2, strict=True))
+    colors = {"better": PALETTE[0], "worse": PALETTE[1]}
     for row in rows.itertuples():
         color = colors.get(row.verdict, GREY)
         if pd.notna(row.gain):
@@ -178,7 +177,7 @@ def _forest(axes: Axes, rows: pd.DataFrame) -> None:
             axes.plot([row.low, row.high], [row.place] * 2, color=color)
             axes.plot(row.gain, row.place, "o", color=color, markerfacecolor=face, markersize=5)
             continue
-        text = "too few units" if pd.isna(row.wins) else _WON.format(row)
+        text = "too few failures" if pd.notna(row.reason) else row.verdict
         across: Any = {"transform": axes.get_yaxis_transform(), "ha": "center", "va": "center"}
         axes.text(0.5, row.place, text, color=color, backgroundcolor="white", size=9, **across)
     axes.xaxis.set_major_locator(MaxNLocator(4))

@@ -1,17 +1,23 @@
 """The answer in plain words, as the terminal shows it."""
 
 import math
+import textwrap
 from typing import NamedTuple
 
 from rul_jax.errors import short
 from rul_jax.report import claims, tables
-from rul_jax.results.results import NO_VALIDATION, Results
+from rul_jax.report.advice import advice
+from rul_jax.results.limits import LimitUnmet
+from rul_jax.results.record import NO_VALIDATION
+from rul_jax.results.results import Results
 
 _ROWS_SHOWN = 20
 _MEANINGS = {
     "knee": "The knee is the best compromise between the two.",
     "limit": "The limit pick has the lowest RMSE within --max-late.",
+    "planned": "The planned point is trained on the score at its own scales.",
     "shift": "The shift adds one constant to every prediction of the MSE model.",
+    "affine": "Affine gives that model a slope too.",
 }
 
 
@@ -39,17 +45,16 @@ def caveats(results: Results) -> list[str]:
         lines.append(
             f"The pick is at the edge of the grid in {' and '.join(edges)}; try a wider one."
         )
-    if (
-        results.is_validated
-        and results.scoring.max_late is not None
-        and "limit" not in results.picks
-    ):
-        lines.append(f"No point has at most {results.scoring.max_late:.0%} late; widen the grid.")
+    if results.is_validated and results.scoring.max_late is not None:
+        try:
+            results.row("limit")
+        except LimitUnmet as unmet:
+            lines.append(f"There is no limit pick, because {unmet}.")
     return lines
 
 
 def _at_an_edge(results: Results) -> list[str]:
-    pick = results.table.loc[results.best_trained]
+    pick = results.table.loc[results.row()]
     alike = results.candidates[results.candidates.loss == pick.loss]
     axes = [name for name in results.constants if alike[name].nunique() > 2]
     return [name for name in axes if pick[name] in (alike[name].min(), alike[name].max())]
@@ -59,12 +64,14 @@ def conclusions(results: Results) -> list[Line]:
     """What to use, what that gains and costs, and whether something simpler does as well."""
     if not results.is_validated:
         return [*map(Line, [NO_VALIDATION, *caveats(results)])]
-    of_losses, of_rules = [Line(*claims.advice(results)), Line(claims.NO_MSE)], []
+    of_losses, of_rules = [Line(*advice(results)), Line(claims.NO_MSE)], []
     if "MSE" in results.baselines:
-        of_losses[1:] = map(Line, (claims.against_mse(results), claims.verdict(results)))
+        each = (claims.against_mse, claims.verdict, claims.along_the_frontier)
+        of_losses[1:] = (Line(claim(results)) for claim in each)
         of_rules = [*map(Line, claims.against_rules(results))]
     ordered = of_rules + of_losses if results.best_rule else of_losses + of_rules
-    return [*ordered, *map(Line, caveats(results))]
+    lines = [Line(claims.fails_on_test(results)), *ordered, *map(Line, caveats(results))]
+    return [line for line in lines if line.text]
 
 
 def legend(results: Results) -> str:
@@ -76,7 +83,7 @@ def legend(results: Results) -> str:
         spread = f"means and standard deviations over {seeds} seeds" if seeds > 1 else "metrics"
         return f"These are single models' {spread} on the test units; the score is a sum. {scales}"
     first, second = results.scoring.axes
-    named = results.picks | results.baselines
+    named = results.named_rows
     when = "" if results.truth.weights is None else ", all through their lives"
     are_single = ("test", "single") in results.splits and not results.scoring.ensemble
     tested = "single models" if are_single else "the ensemble"
@@ -109,5 +116,5 @@ def answer(results: Results) -> str:
         further = tables.uncapped(results), tables.health(results)
         paragraphs += [*(tables.to_text(table) for table in further if len(table)), legend(results)]
     for text, code in conclusions(results):
-        paragraphs.append(f"{text}\n    {code}" if code else text)
+        paragraphs.append(f"{text}\n{textwrap.indent(code, '    ')}" if code else text)
     return "\n\n".join(paragraphs)

@@ -2,7 +2,9 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -100,7 +102,7 @@ def title(metric: str) -> str:
 def _named_rows(results: Results) -> pd.Series:
     """By row, its names among the picks and the baselines."""
     results.require_validation()
-    named = pd.Series(results.picks | results.baselines | results.rules)
+    named = pd.Series(results.named_rows | results.rules)
     return named.index.to_series().groupby(named.to_numpy(), sort=False).agg(", ".join)
 
 
@@ -144,24 +146,51 @@ def uncapped(results: Results) -> pd.DataFrame:
     return pd.DataFrame(names | metrics)
 
 
+def verdict(word: str, is_reversed: bool) -> str:
+    """A verdict as a table's cell."""
+    return f"reversed beyond the clip; else {word}" if is_reversed else word
+
+
+def beyond_clip(ours: float = 0, theirs: float = 0) -> str:
+    """Both sides' counts of errors beyond the clip, as a table's cell."""
+    return f"{ours:.0f} / {theirs:.0f}" if ours + theirs > 0 else "-"
+
+
+class _Question(NamedTuple):
+    """The arguments of `Results.versus`."""
+
+    baseline: str
+    metric: str = "score"
+    pick: str | None = None
+    equal: str | None = None
+
+
+def _questions(results: Results) -> Iterator[_Question]:
+    for pick in (None,) if results.planned is None else ("planned", "score"):
+        yield from (_Question(baseline, pick=pick) for baseline in ("MSE", "shift", "affine"))
+    yield _Question("MSE", "rmse")
+    for baseline in ("shift", "affine"):
+        yield _Question(baseline, equal="rmse")
+        yield _Question(baseline, "rmse", equal="late")
+    yield from (_Question(rule, "rmse", "MSE") for rule in results.rules)
+
+
 def gains(results: Results) -> pd.DataFrame:
-    """The pick against the MSE model and its shift, and the MSE model against the rules."""
-    pairs: list[tuple[str | None, str]] = [(None, "MSE"), (None, "shift")]
+    """The verdict's comparisons in full, and the MSE model against the rules."""
+    default = "score" if results.planned is None else "planned"
     rows = []
-    pairs += [("MSE", rule) for rule in results.rules]
-    for pick, baseline in pairs if "MSE" in results.baselines else ():
-        for metric in ("score", "rmse") if pick is None else ("rmse",):
-            found = results.versus(baseline, metric, pick)
-            if found and not found.has_too_few:
-                shares = [
-                    found.gain.observed / (found.gain.baseline or np.nan),
-                    *(found.gain.share or [np.nan] * 3),
-                    found.gain.wins.estimate,
-                ]
-                names = [pick or "lowest score", baseline, title(metric)]
-                rows.append([*names, *(100 * np.array(shares)), found.verdict])
-    columns = ["as observed %", "gain %", "low %", "high %", "units won %", "verdict"]
-    return pd.DataFrame(rows, columns=["model", "against", "metric", *columns])
+    for baseline, metric, pick, equal in _questions(results) if "MSE" in results.baselines else ():
+        found = results.versus(baseline, metric, pick, equal=equal)
+        if found and found.gain.share:
+            model = (pick or default).replace("score", "lowest score")
+            against = f"{baseline}, at equal {title(equal)}" if equal else baseline
+            shares = 100 * np.array([*found.gain.share, found.gain.wins.estimate])
+            beyond = beyond_clip(*(tail.errors for tail in found.tails or ()))
+            outcome = verdict(found.verdict, found.is_reversed)
+            rows.append([model, against, title(metric), *shares, outcome, beyond])
+    columns = ["gain %", "low %", "high %", "units won %", "verdict", "beyond the clip"]
+    table = pd.DataFrame(rows, columns=["model", "against", "metric", *columns])
+    return table if table[columns[-1]].ne("-").any() else table.iloc[:, :-1]
 
 
 def _further_metrics(results: Results) -> list[str]:

@@ -1,97 +1,101 @@
-"""The test of one row's gain over another, which every comparison goes through."""
+"""The test of one way of predicting against another, which every comparison goes through."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rul_jax.analysis import Gain, Side, allowing_for_the_unseen, measure_gain, tails
-from rul_jax.analysis.uncertainty import LEVEL, Metrics, totals_by_group
-from rul_jax.results.splits import FEW_FAILURES, Split
+from rul_jax.analysis import Gain, measure_gain
+from rul_jax.analysis.bootstrap import ByUnit
+from rul_jax.analysis.uncertainty import LEVEL
+from rul_jax.results.affine import Correction
+from rul_jax.results.custom import jackknife_groups, pseudo_values, unit_means
+from rul_jax.results.splits import FEW_FAILURES, Split, power_of
 
-TESTED_METRICS = ("rmse", "score", "mae")
-"""The metrics in which gains are measured."""
+_FEW_FOR_THE_SCORE = 20  # a smaller sample too often lacks the units that weigh most in it
+
+
+class Side(NamedTuple):
+    """One side of a comparison."""
+
+    split: Split
+    """Its one row holds the predictions, each by a choice that its own unit had no part in."""
+    row: int | None
+    """The row of the results that the same choice falls on, when all units make it."""
+    correction: Correction | None = None
+    """Likewise the slope and the offset, for a baseline that has them."""
+
+
+class Tail(NamedTuple):
+    """What the clipped score leaves out of one side."""
+
+    errors: int
+    """How many lie beyond the clip, over all seeds."""
+    score: float
+    """The mean score with those errors counted in full."""
 
 
 class GainTest(NamedTuple):
-    """A `Gain`, and the reason if it has no interval."""
+    """A `Gain`, and what was compared."""
 
     gain: Gain
-    reason_code: str | None
-    """``few`` failures, a heavy ``tail``, very short ``lives``, or ``steep`` errors."""
-    influential: list[str]
-    """Where there is such a reason, the ids of the units that weigh most in the mean."""
-    steepness: float = 0.0
-    """That of the steeper side, for the score; 0 for other metrics."""
-
-    @property
-    def has_too_few(self) -> bool:
-        """Whether the failures are too few to conclude anything."""
-        return self.reason_code == "few"
+    reason: str | None
+    """Why the gain has no interval, if it has none."""
+    row: int | None
+    baseline_row: int | None
+    correction: Correction | None
+    """The slope and the offset of the baseline, if it is a shift or affine."""
+    tails: tuple[Tail, Tail] | None
+    """Ours and the baseline's, for a gain in the score where either has errors beyond the clip."""
 
     @property
     def verdict(self) -> str:
-        """`Gain.verdict`, unless the failures are too few for any."""
-        return "unclear" if self.has_too_few else self.gain.verdict
+        """``better``, ``worse`` or ``unclear``."""
+        return self.gain.verdict
 
     @property
-    def reason(self) -> str | None:
-        """The `reason_code` in words."""
-        units = f"{'unit' if len(self.influential) == 1 else 'units'} {', '.join(self.influential)}"
-        heaviest = f"(here the most weight falls on {units})"
-        return {
-            "few": "there are too few failures",
-            "tail": f"it is dominated by {units}",
-            "lives": f"lives vary so much that one very short life could dominate it {heaviest}",
-            "steep": f"errors are so large that one rare unit could dominate it {heaviest}",
-        }.get(self.reason_code or "")
+    def is_reversed(self) -> bool:
+        """Whether the other side is ahead once the errors beyond the clip count in full."""
+        if self.tails is None:
+            return False
+        ours, theirs = self.tails
+        return bool(np.sign(theirs.score - ours.score) not in (0, np.sign(self.gain.estimate)))
 
 
-class Choice(NamedTuple):
-    """One side of a comparison: the best of some rows of a split."""
-
-    split: Split
-    rows: Sequence[int]
-    by: Metrics | None = None
-    """The metric that chooses among the rows, if it is not the one that is compared."""
-
-    def side(self, metric: str, units: np.ndarray | slice = slice(None)) -> Side:
-        """The rows' metric, with the units in the given order."""
-        by = None if self.by is None else self.by[..., units]
-        return Side(self.split.by_unit(metric)[self.rows][..., units], by)
+def fewest_failures(metric: str) -> int:
+    """That an interval in the metric takes."""
+    return _FEW_FOR_THE_SCORE if metric == "score" else FEW_FAILURES
 
 
-def assess_gain(ours: Choice, theirs: Choice, metric: str, level: float = LEVEL) -> GainTest:
-    """Our gain in a metric. The two sides' cases must `Cases.match`."""
-    cases = ours.split.cases
-    place = cases.match(theirs.split.cases)
-    assert place is not None
-    sides = ours.side(metric), theirs.side(metric, place)
-    first, second = (side.metrics for side in sides)
+def assess_gain(ours: Side, theirs: Side, metric: str, level: float = LEVEL) -> GainTest:
+    """Our gain in any metric; the score is clipped. The two sides' cases must `Cases.match`."""
+    splits, failures = (ours.split, theirs.split), ours.split.cases.failures
+    first, second, groups = _paired(*splits, metric)
     if first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=0):
-        sides = sides[0], sides[0]  # the same errors, summed in another order
-    transform = np.sqrt if metric == "rmse" else np.asarray
+        second = first  # the same errors, summed in another order
     with np.errstate(invalid="ignore", over="ignore"):
-        gain = measure_gain(*sides, groups=cases.groups, transform=transform, level=level)
-        chosen = [totals_by_group(x.metrics[x.choice].mean(0), cases.groups) for x in sides]
-        influential = tails.most_influential(*chosen)
+        gain = measure_gain(first, second, groups=groups, power=power_of(metric), level=level)
 
-    steep = exposure = 0.0
-    if metric == "score" and (chosen[0] != chosen[1]).any():
-        pairs = zip((ours, theirs), sides, strict=True)
-        steep = max(choice.split.steepness(choice.rows[side.choice]) for choice, side in pairs)
-        exposure = max(ours.split.exposure, theirs.split.exposure)
-    reasons = {
-        "few": cases.failures < FEW_FAILURES,
-        "tail": bool(gain.influential),
-        "steep": steep > max(tails.MOST_STEEPNESS, exposure),
-        "lives": steep + exposure > tails.MOST_REACH,
-    }
-    reason = next((name for name, holds in reasons.items() if holds), None)
-    firsts = np.unique(cases.groups, return_index=True)[1]
-    if reason:
-        ids = [str(cases.ids[firsts[group]]) for group in influential]
-        return GainTest(gain._replace(interval=None), reason, ids, steep)
-    if steep:
-        gain = allowing_for_the_unseen(gain, steep, min(cases.failures, len(firsts)))
-    return GainTest(gain, None, [], steep)
+    reason = None
+    if failures < (fewest := fewest_failures(metric)):
+        gain = gain._replace(interval=None, share=None)
+        reason = f"an interval takes {fewest} failures, and there are {failures}"
+    tails = None
+    if metric == "score" and any(split.beyond_clip(0) for split in splits):
+        tails = _tail(ours.split), _tail(theirs.split)
+    return GainTest(gain, reason, ours.row, theirs.row, theirs.correction, tails)
+
+
+def _tail(split: Split) -> Tail:
+    return Tail(split.beyond_clip(0), split.value("score", 0))
+
+
+def _paired(ours: Split, theirs: Split, metric: str) -> tuple[ByUnit, ByUnit, np.ndarray | None]:
+    """Both sides' values in one order, and which of those are to be resampled together."""
+    groups, place = ours.cases.groups, ours.cases.match(theirs.cases)
+    assert place is not None
+    first, second = (unit_means(split, metric, 0, clipped=True) for split in (ours, theirs))
+    if first is not None and second is not None:
+        return first, second[:, place], groups
+    groups = jackknife_groups(groups)
+    first = pseudo_values(ours, metric, groups)
+    return first, pseudo_values(theirs, metric, groups[np.argsort(place)]), None

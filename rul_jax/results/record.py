@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from rul_jax.analysis import short_life_exposure
 from rul_jax.errors import InputError, require
 from rul_jax.results.splits import Cases, Source, Split, Units
-from rul_jax.results.table import with_frontier
+from rul_jax.results.table import AFFINE_COLUMNS, with_frontier
 from rul_jax.scoring import (
     Means,
     Predictions,
@@ -27,6 +26,11 @@ from rul_jax.scoring import (
 VIEWS = tuple((split, who) for split in ("validation", "test") for who in ("single", "ensemble"))
 """On which units predictions are judged, and whether they are single models' or an ensemble's."""
 
+NO_VALIDATION = (
+    "There are no validation units, so there are no validation metrics and no picks, and no shift "
+    "or affine baseline to hold the points against."
+)
+
 
 class AllFlagged(InputError):
     """Every candidate was flagged, so there are no results to keep."""
@@ -39,6 +43,8 @@ class Record:
     table: pd.DataFrame
     """A row for each point and each baseline, with its metrics. The index is the row number."""
     members: Predictions
+    unclipped: Float[np.ndarray, "mse_rows seeds *cases"]
+    """The validation predictions of each MSE model, as the baselines take them: not yet clipped."""
     truth: Truth
     units: Units
     scoring: Scoring
@@ -86,6 +92,21 @@ class Record:
         """Whether any units were held out. If not, there are no picks."""
         return self.truth.validation.size > 0
 
+    def require_validation(self) -> None:
+        """Refuse what cannot be done without validation units."""
+        require(self.is_validated, f"{NO_VALIDATION} A sweep has them if it has folds.")
+
+    @property
+    def validation(self) -> Split:
+        """Single models' predictions for the validation units, beside their labels."""
+        self.require_validation()
+        return self.splits[VIEWS[0]]
+
+    def _as_asked(self, rows: pd.Series) -> pd.DataFrame:
+        """Some candidates, without the columns that only tell them from baselines."""
+        of_baselines = ["candidate", "role", *self.table.filter(AFFINE_COLUMNS)]
+        return self.table[rows].drop(columns=of_baselines)
+
     @property
     def seeds(self) -> int:
         """The number of seeds."""
@@ -109,12 +130,7 @@ class Record:
     @cached_property
     def splits(self) -> dict[tuple[str, str], Split]:
         """The predictions beside their cases, in each of the `VIEWS` that there are data for."""
-        lives, scoring = self.units.lives, self.scoring
-        ends = lives.exit[lives.failed & np.isfinite(lives.exit)]
-        exposure = (
-            short_life_exposure(ends, scoring.cap, scoring.late_scale) if len(ends) > 1 else 0
-        )
-        singles, labelled = {}, (self.truth, self.units, scoring)
+        singles, labelled = {}, (self.truth, self.units, self.scoring)
         if self.is_validated:
             predictions = self.members.validation.reshape(len(self.table), self.seeds, 1, -1)
             singles["validation"] = predictions, Cases.of_validation(*labelled)
@@ -124,9 +140,9 @@ class Record:
         found = {}
         for name, (predictions, cases) in singles.items():
             if name == "validation" or self._has_test_members:
-                found[name, "single"] = Split(predictions, cases, scoring, exposure)
+                found[name, "single"] = Split(predictions, cases, self.scoring)
             ensemble = predictions.mean((1, 2), keepdims=True)
-            found[name, "ensemble"] = Split(ensemble, cases, scoring, exposure)
+            found[name, "ensemble"] = Split(ensemble, cases, self.scoring)
         return found
 
     def to_frame(self) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """`Results`: the frontier, the picks and the verdict, for predictions from any model."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -10,14 +11,18 @@ import pandas as pd
 from jaxtyping import Float
 
 from rul_jax import analysis
-from rul_jax.errors import InputError, require, require_known
-from rul_jax.results.inference import TESTED_METRICS, Choice, GainTest, assess_gain
-from rul_jax.results.record import VIEWS, Record
-from rul_jax.results.splits import Split
+from rul_jax.errors import InputError, require, require_known, short
+from rul_jax.results import crossfit
+from rul_jax.results.affine import Correction
+from rul_jax.results.inference import GainTest, Side, assess_gain
+from rul_jax.results.limits import LimitUnmet, best_certified, best_within
+from rul_jax.results.picks import advise, at_scoring_scales, ends_and_knee, rescored
+from rul_jax.results.record import NO_VALIDATION, Record
 from rul_jax.results.table import TRAINED, Role, compared, spelt, valid, varying, with_frontier
-from rul_jax.scoring import evaluate
+from rul_jax.scoring import METRICS, evaluate
+from rul_jax.settings import require_confidence
 
-NO_VALIDATION = "There are no validation units, so there are no validation metrics and no picks."
+Pick = str | int | None
 
 _WORTHWHILE = 0.05  # a gain over a rule that is taken even where the data cannot confirm it
 _RULES = {"age": "age alone", "threshold": "a straight line to the threshold"}
@@ -42,18 +47,7 @@ class Results(Record):
     @property
     def frontier(self) -> pd.DataFrame:
         """The candidates that no other beats on validation, in order along the first axis."""
-        front = self.table[self.table.on_frontier].drop(columns=["candidate", "role"])
-        return front.sort_values(self.scoring.columns[0])
-
-    @property
-    def validation(self) -> Split:
-        """Single models' predictions for the validation units, beside their labels."""
-        self.require_validation()
-        return self.splits[VIEWS[0]]
-
-    def require_validation(self) -> None:
-        """Refuse what cannot be done without validation units."""
-        require(self.is_validated, f"{NO_VALIDATION} A sweep has them if it has folds.")
+        return self._as_asked(self.table.on_frontier).sort_values(self.scoring.columns[0])
 
     def with_metrics(
         self, metrics: Mapping[str, Callable] | None = None, axes: Sequence[str] | None = None
@@ -82,6 +76,9 @@ class Results(Record):
                 return _RULES[point["method"]]
             static, swept = (spelt(point, names) for names in (self.static_parameters, numbers))
             words = " ".join(filter(None, [static, point["method"], point["loss"], swept]))
+            if point["role"] == Role.AFFINE:
+                slope, offset = map(short, Correction.of(self.table.loc[row]))
+                return f"{words} slope={slope} offset={offset}"
             return words or f"point {row}"
 
         points = self.table[[*self._point_columns, "role"]].to_dict("records")
@@ -98,22 +95,41 @@ class Results(Record):
         """The best row on each axis, by that axis's name; the ``knee``; and maybe ``limit``."""
         if not self.is_validated:
             return {}
-        front, most = self.frontier, self.scoring.max_late
-        first, second = self.scoring.axes
-        knee = analysis.knee(front[self.scoring.columns].to_numpy())
-        picks = {first: front.index[0], second: front.index[-1], "knee": front.index[knee]}
-        if most is not None and (self.candidates.val_late <= most).any():
-            picks["limit"] = self.pick(val_late=most)
-        return {name: int(row) for name, row in picks.items()}
+        picks = ends_and_knee(self.candidates, self.scoring)
+        if self.scoring.max_late is not None:
+            with contextlib.suppress(LimitUnmet):
+                picks["limit"] = self.row("limit")
+        return picks
+
+    @cached_property
+    def planned(self) -> int | None:
+        """The point that is named in advance: the score's own loss, at the scoring scales.
+
+        If several points are such, as under several methods, it is the best of them.
+        """
+        return self._lowest_score(self._planned_rows).row if self._planned_rows else None
+
+    @cached_property
+    def _planned_rows(self) -> list[int]:
+        rows = at_scoring_scales(self.candidates, self.scoring).index.tolist()
+        return rows if self.is_validated else []
 
     @cached_property
     def baselines(self) -> dict[str, int]:
-        """The rows of the ``MSE`` model and of its best ``shift``, where there are such rows."""
-        mse = valid(self.table, Role.MSE).val_rmse.fillna(0)
-        shifts = valid(self.table, Role.SHIFT)[f"val_{self.scoring.primary}"].dropna()
-        return {
-            name: int(x.idxmin()) for name, x in {"MSE": mse, "shift": shifts}.items() if len(x)
+        """The rows of the ``MSE`` model, its best ``shift`` and ``affine``, where there are any."""
+        primary = f"val_{self.scoring.primary}"
+        values = {
+            "MSE": valid(self.table, Role.MSE).val_rmse.fillna(0),
+            "shift": valid(self.table, Role.SHIFT)[primary].dropna(),
+            "affine": valid(self.table, Role.AFFINE)[primary].dropna(),
         }
+        return {name: int(x.idxmin()) for name, x in values.items() if len(x)}
+
+    @property
+    def named_rows(self) -> dict[str, int]:
+        """The ``advised`` row, any ``planned`` point, the `picks` and the `baselines`."""
+        planned = {} if self.planned is None else {"planned": self.planned}
+        return {"advised": self.best_trained} | planned | self.picks | self.baselines
 
     @cached_property
     def rules(self) -> dict[str, int]:
@@ -133,34 +149,50 @@ class Results(Record):
 
     @cached_property
     def best_trained(self) -> int:
-        """The default pick, unless the best shift has a lower score or is better on both axes."""
-        pick = self.row()
-        shift = self.baselines.get("shift", pick)
-        columns = ["val_score"] if self.scoring.primary == "score" else self.scoring.columns
-        is_better = self.table.loc[shift, columns] < self.table.loc[pick, columns]
-        return shift if is_better.all() else pick
+        """The advice: the most accurate row whose score is not clearly worse than the best.
+
+        Where the score is no axis, it is the default pick, unless the shift is better on both.
+        """
+        return self._advise(self.validation.cases.folds >= 0)
+
+    def _advise(self, units: crossfit.Mask) -> int:
+        rows = valid(self.table, *(role for role in Role if role != Role.RULE))
+        rows = rescored(rows, self.validation, self.scoring.axes, units)
+        if "score" in self.scoring.axes:
+            return advise(rows, self.validation, units, self._planned_rows)
+        pick = ends_and_knee(rows[rows.candidate], self.scoring)[self.scoring.primary]
+        shift, axes = self.baselines.get("shift", pick), rows[self.scoring.columns]
+        return shift if (axes.loc[shift] < axes.loc[pick]).all() else pick
 
     @property
     def recommended(self) -> int:
         """The row to predict with: `best_trained`, unless there is a `best_rule`."""
         return self.rules[self.best_rule] if self.best_rule else self.best_trained
 
-    def pick(self, lowest: str = "val_rmse", **at_most: float) -> int:
-        """The candidate that is best under limits, such as ``pick("val_rmse", val_late=0.2)``."""
+    def pick(
+        self, lowest: str = "val_rmse", *, confidence: float | None = None, **at_most: float
+    ) -> int:
+        """The best candidate under limits, such as ``pick("val_rmse", val_late=0.2)``.
+
+        A baseline stands in if no candidate meets them. With a ``confidence``, it is the best of
+        all rows whose limits hold that surely on new units, by Learn-then-Test.
+        """
         self.require_validation()
-        rows = self.candidates
+        rows = valid(self.table)
         for column in (lowest, *at_most):
             require_known("validation metric", column, [c for c in rows if c.startswith("val_")])
-        for column, limit in at_most.items():
-            least = rows[column].min()
-            rows = rows[rows[column] <= limit]
-            require(len(rows), f"no point has {column} at most {limit}; the least is {least:.3g}")
-        return int(rows[lowest].idxmin())
+        if confidence is None:
+            return best_within(rows, lowest, at_most)
+        require_confidence(confidence)
+        require(at_most, "a confidence is that of a limit, so give one such as val_late=0.2")
+        return best_certified(self.validation, rows, lowest, at_most, confidence, self.data)
 
-    def row(self, pick: str | int | None = None) -> int:
+    def row(self, pick: Pick = None) -> int:
         """The row that a pick, a baseline, a metric's name or a number stands for."""
-        name = self.scoring.primary if pick is None else str(pick)
-        named = self.rules | self.picks | self.baselines
+        name, scoring = self.scoring.primary if pick is None else str(pick), self.scoring
+        if name == "limit" and scoring.max_late is not None:
+            return self.pick(val_late=scoring.max_late, confidence=scoring.confidence)
+        named = self.rules | self.baselines | self.picks
         if name in named:
             return named[name]
         if name.isdecimal() and int(name) in valid(self.table).index:
@@ -168,22 +200,36 @@ class Results(Record):
         require(self.is_validated, f"{NO_VALIDATION} Give a row's number as the pick.")
         if f"val_{name}" in self.table:
             return self.pick(f"val_{name}")
-        raise InputError(f"unknown pick {pick!r}; choose from {', '.join(named)} or a valid row")
+        if name == "advised":
+            return self.best_trained
+        if name == "planned" and self.planned is not None:
+            return self.planned
+        names = ", ".join([*named, "advised", *["planned"] * bool(self._planned_rows)])
+        raise InputError(f"unknown pick {pick!r}; choose from {names} or a valid row")
 
     # Statistics.
 
     def versus(
-        self, baseline: str | int = "shift", metric: str = "score", pick: str | int | None = None
+        self,
+        baseline: str | int = "shift",
+        metric: str = "score",
+        pick: Pick = None,
+        *,
+        equal: str | None = None,
     ) -> GainTest | None:
-        """A pick's gain over a baseline on the validation units, in ``score``, ``rmse`` or ``mae``.
+        """A pick's gain over a baseline on the validation units, in any metric.
 
-        By default the pick is the trained candidate with the lowest score, as the shift is among
-        shifts; ``None`` is returned if there is none. Selection bias is corrected for.
+        By default the pick is the `planned` point, or with none the trained candidate with the
+        lowest score. Whatever labels choose, each fold gets the choice of the other folds.
+        With ``equal``, a shift or affine is the best that is no worse than the pick in that metric.
+        ``None`` is returned if either side is missing.
         """
-        require_known("metric", metric, TESTED_METRICS)
-        key = baseline, metric, pick
+        for name in (metric, equal or metric):
+            require_known("metric", name, [*METRICS, *self.scoring.metrics])
+        key = baseline, metric, pick, equal
         if key not in self._tests:
-            ours, theirs = self._choice(pick), self._choice(baseline)
+            ours = self._side(pick, metric)
+            theirs = ours and self._baseline(baseline, metric, (equal, ours) if equal else None)
             self._tests[key] = assess_gain(ours, theirs, metric) if ours and theirs else None
         return self._tests[key]
 
@@ -191,26 +237,68 @@ class Results(Record):
     def _tests(self) -> dict[tuple, GainTest | None]:
         return {}
 
-    def _choice(self, pick: str | int | None) -> Choice | None:
-        """The rows among which a pick was made, and the metric that made it."""
-        split = self.validation
-        pools: dict[Any, tuple[pd.DataFrame, str]] = {
-            None: (valid(self.candidates, *TRAINED), "score"),
-            "shift": (valid(self.table, Role.SHIFT), "score"),
-            **{metric: (self.candidates, metric) for metric in TESTED_METRICS},
+    def _baseline(self, name: Pick, metric: str, equal: tuple[str, Side] | None) -> Side | None:
+        if equal is None:
+            return self._side(name, metric)
+        require(name in ("shift", "affine"), f"{name} cannot be moved to an equal {equal[0]}")
+        require(equal[0] != metric, f"at an equal {metric}, compare another metric")
+        return self._corrected(Role(str(name)), metric, equal)
+
+    def _side(self, pick: Pick, metric: str = "score") -> Side | None:
+        """The validation predictions by which a pick or a baseline is judged in a metric."""
+        key = pick, metric if pick == "affine" and metric not in ("late", "bias") else "score"
+        if key not in self._sides:
+            self._sides[key] = self._choose(*key)
+        return self._sides[key]
+
+    @cached_property
+    def _sides(self) -> dict[tuple, Side | None]:
+        return {}
+
+    def _choose(self, pick: Pick, metric: str) -> Side | None:
+        if pick == "affine":
+            return self._corrected(Role.AFFINE, metric)
+        pools = {
+            None: self._planned_rows or valid(self.candidates, *TRAINED).index.tolist(),
+            "planned": self._planned_rows,
+            "shift": valid(self.table, Role.SHIFT).index.tolist(),
         }
-        if pick not in pools:
-            return Choice(split, [self.row(pick)])
-        rows, metric = pools[pick]
-        if rows.empty:
-            return None
-        return Choice(split, rows.index.tolist(), split.by_unit(metric)[rows.index])
+        if pick in pools:
+            return self._lowest_score(pools[pick]) if pools[pick] else None
+        row, rule = self.row(pick), self._rule(str(pick))
+        split = self.validation
+        return crossfit.cross_fitted(split, rule, row) if rule else crossfit.as_given(split, row)
+
+    def _lowest_score(self, rows: list[int]) -> Side:
+        split = self.validation
+        side = crossfit.cross_fitted(split, crossfit.best(split, "score", rows, clipped=True))
+        point = self.table.loc[side.row]
+        return side._replace(correction=Correction.of(point)) if point.role == Role.SHIFT else side
+
+    def _corrected(self, role: Role, metric: str, *equal: Any) -> Side | None:
+        models = valid(self.table, Role.MSE).index.tolist()
+        return crossfit.corrected(self, models, role, metric, *equal) if models else None
+
+    def _rule(self, pick: str) -> crossfit.Rule | None:
+        """How some of the units would make a pick; ``None`` for a row that is taken as given."""
+        split, scoring = self.validation, self.scoring
+
+        def on(units: crossfit.Mask, *metrics: str) -> pd.DataFrame:
+            return rescored(self.candidates, split, metrics, units)
+
+        if pick in (*scoring.axes, "knee"):
+            return lambda units: ends_and_knee(on(units, *scoring.axes), scoring)[pick]
+        if pick in (*METRICS, *scoring.metrics):
+            return lambda units: int(on(units, pick)[f"val_{pick}"].idxmin())
+        if pick == "MSE":
+            return crossfit.best(split, "rmse", valid(self.table, Role.MSE).index.tolist())
+        return self._advise if pick == "advised" else None
 
     @property
     def gain(self) -> analysis.Interval | None:
-        """The mean score that the pick saves against the best shift, with its 95% interval.
+        """The mean clipped score that the default pick of `versus` saves against the shift.
 
-        ``None`` where there is nothing to compare, or none can be trusted; `versus` says why.
+        It is ``None`` where there is nothing to compare, or with too few failures.
         """
         found = self.versus() if self.is_validated else None
         return found.gain.interval if found else None

@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
-from rul_jax.analysis import tails
-from rul_jax.scoring import Scoring, Truth, UnitMetrics
+from rul_jax.analysis.uncertainty import systematic_sample
+from rul_jax.scoring import METRICS, Scoring, Truth, UnitMetrics
 from rul_jax.survival import Lives
 
 FEW_FAILURES = 10
 """Below this many failed units, no interval is worth stating."""
 
 _MOST_CUTS = 64
+_USUAL_FOLDS = 5
 
 
 class Source(NamedTuple):
@@ -86,6 +87,8 @@ class Cases:
     life: Float[np.ndarray, " units"]
     groups: Int[np.ndarray, " units"]
     """Units with one number are resampled together. The numbers run from 0."""
+    folds: Int[np.ndarray, " units"]
+    """Numbered from 0. Where none are known, the groups are dealt into five."""
     failures: int
     entry: Float[np.ndarray, " units"]
     """The age at each unit's first row, where it is known."""
@@ -95,6 +98,8 @@ class Cases:
         """The lives of one machine are a group, if enough machines failed to show how they vary."""
         rul, failed = truth.validation.ravel(), units.lives.failed
         has_machines = len(np.unique(units.machine[failed])) >= FEW_FAILURES
+        groups = pd.factorize(units.machine)[0] if has_machines else np.arange(len(failed))
+        folds = np.unique(units.fold, return_inverse=True)[1]
         return cls(
             rul=rul,
             targets=scoring.targets(rul),
@@ -102,7 +107,8 @@ class Cases:
             unit=units.of_case.ravel(),
             ids=np.array(units.validation),
             life=units.life,
-            groups=pd.factorize(units.machine)[0] if has_machines else np.arange(len(failed)),
+            groups=groups,
+            folds=folds if folds.any() else groups % _USUAL_FOLDS,
             failures=int(failed.sum()),
             entry=units.lives.entry,
         )
@@ -119,6 +125,7 @@ class Cases:
             ids=ids,
             life=_highest(rul, unit),
             groups=np.arange(len(ids)),
+            folds=np.zeros(len(ids), int),
             failures=len(ids),
             entry=np.full(len(ids), np.nan),
         )
@@ -127,6 +134,22 @@ class Cases:
     def names(self) -> pd.Index:
         """The ids as text."""
         return pd.Index(as_names(self.ids))
+
+    @cached_property
+    def other_folds(self) -> Bool[np.ndarray, "folds units"]:
+        """For each fold, the units that are not in it; or if none of those has a label, all."""
+        others = self.folds != np.arange(self.folds.max() + 1)[:, None]
+        has_labels = np.bincount(self.unit, self.weights) > 0
+        return others | ~(others & has_labels).any(1, keepdims=True)
+
+    def shares(self, values: Float[np.ndarray, " cases"]) -> Float[np.ndarray, " units"]:
+        """Each unit's part of the weighted mean over cases, which is the mean of these."""
+        return np.bincount(self.unit, self.weights * values) * len(self.ids) / len(self.unit)
+
+    def evenly(self, units: Bool[np.ndarray, " units"]) -> Int[np.ndarray, " some"]:
+        """Cases of some units, drawn by weight so that each counts the same."""
+        own = np.flatnonzero(units[self.unit])
+        return own[systematic_sample(self.weights[own], len(own))]
 
     def trajectories(self) -> Int[np.ndarray, "units cuts"]:
         """Evenly spaced cases of each unit, from its highest label to its lowest."""
@@ -187,35 +210,67 @@ class Split:
     """A test case is predicted once by each fold's model, and a validation case just once."""
     cases: Cases
     scoring: Scoring
-    exposure: float = 0.0
-    """The fleet's `short_life_exposure`."""
 
     @cached_property
     def metrics(self) -> UnitMetrics:
         """Each unit's mean squared error, mean score and so on."""
+        return self._by_unit(clipped=False)
+
+    @cached_property
+    def clipped_metrics(self) -> UnitMetrics:
+        """The same with the clipped score, which is what intervals are for."""
+        is_any_beyond = any(map(self.beyond_clip, range(len(self.predictions))))
+        return self._by_unit(clipped=True) if is_any_beyond else self.metrics
+
+    def _by_unit(self, *, clipped: bool) -> UnitMetrics:
         cases, (rows, seeds, repeats, count) = self.cases, self.predictions.shape
-        units = len(cases.ids)
+        units, by_unit = len(cases.ids), partial(self.scoring.by_unit, clipped=clipped)
         if repeats > 1 or not np.array_equal(cases.unit, np.arange(units).repeat(count // units)):
-            return self.scoring.by_unit(self.predictions, cases.rul, cases.weights, cases.unit)
+            return by_unit(self.predictions, cases.rul, cases.weights, cases.unit)
         # A sweep's cases stand unit by unit, and a mean along an axis is far quicker than by group.
         rul, weights = cases.rul.reshape(units, -1), cases.weights.reshape(units, -1)
-        return self.scoring.by_unit(self.predictions.reshape(rows, seeds, units, -1), rul, weights)
+        return by_unit(self.predictions.reshape(rows, seeds, units, -1), rul, weights)
 
-    def by_unit(self, metric: str) -> Float[np.ndarray, "rows seeds units"]:
-        """The values whose mean is the metric, or for ``rmse`` its square."""
-        return getattr(self.metrics, "mse" if metric == "rmse" else metric)
+    def by_unit(
+        self, metric: str, *, clipped: bool = False
+    ) -> Float[np.ndarray, "rows seeds units"]:
+        """The values whose mean is one of the `METRICS`, or for ``rmse`` its square."""
+        return (self.clipped_metrics if clipped else self.metrics)[METRICS.index(metric)]
 
     def value(self, metric: str, row: int) -> float:
         """One row's metric, with the score as a mean."""
-        mean = self.by_unit(metric)[row].mean()
-        return float(np.sqrt(mean) if metric == "rmse" else mean)
+        return float(self.by_unit(metric)[row].mean() ** power_of(metric))
+
+    def values(
+        self, metric: str, rows: Any, units: Bool[np.ndarray, " units"], *, clipped: bool = False
+    ) -> Float[np.ndarray, " rows"]:
+        """Any metric of some rows, on some of the units."""
+        if metric not in METRICS:
+            drawn = self.cases.evenly(units)
+            custom = partial(self.scoring.custom, metric, targets=self.cases.targets[drawn])
+            return np.array([custom(self.predictions[row][..., drawn]) for row in rows])
+        total = self.by_unit(metric, clipped=clipped)[rows][..., units].mean(1).sum(1)
+        return (total / (self.weight_of(metric)[units].sum() or 1)) ** power_of(metric)
+
+    def weight_of(self, metric: str) -> Float[np.ndarray, " units"]:
+        """What `by_unit` would be if the metric were 1 in every case."""
+        late_weights = self.scoring.weighted(self.cases.rul, self.cases.weights).late_weights
+        return self.cases.shares(late_weights if metric == "late" else np.ones(1))
 
     def errors(self, row: int) -> Float[np.ndarray, "seeds repeats cases"]:
         """One row's errors against the capped labels."""
         return self.predictions[row] - self.cases.targets
 
-    def steepness(self, row: int) -> float:
-        """The `steepness` of one row's errors, on the cases whose labels are known."""
-        is_known = self.cases.weights > 0
-        errors = self.errors(row)[..., is_known]
-        return tails.steepness(errors, self.cases.unit[is_known], **self.scoring.scales)
+    def beyond_clip(self, row: int) -> int:
+        """How many of one row's errors the clipped score cuts short."""
+        is_beyond = np.abs(self.errors(row)) > self.scoring.clip_error
+        return int(np.count_nonzero(is_beyond & (self.cases.weights > 0)))
+
+    def alone(self, predictions: Float[np.ndarray, "seeds repeats cases"]) -> "Split":
+        """The same cases, with just one row of predictions."""
+        return replace(self, predictions=predictions[None])
+
+
+def power_of(metric: str) -> float:
+    """To which the mean of `Split.by_unit` is raised, to give the metric."""
+    return 0.5 if metric == "rmse" else 1.0

@@ -19,11 +19,15 @@ class Role(StrEnum):
     """The symmetric model that the others are held against. Each variant has one."""
     SHIFT = "shift"
     """That model plus a constant."""
+    AFFINE = "affine"
+    """That model times a slope, plus an offset."""
     RULE = "rule"
     """A baseline that trains nothing."""
 
 
 TRAINED = Role.MODEL, Role.MSE
+CORRECTED = Role.SHIFT, Role.AFFINE
+AFFINE_COLUMNS = ["affine_slope", "affine_offset"]
 
 
 def valid(table: pd.DataFrame, *roles: Role) -> pd.DataFrame:
@@ -34,6 +38,11 @@ def valid(table: pd.DataFrame, *roles: Role) -> pd.DataFrame:
 def compared(table: pd.DataFrame) -> pd.DataFrame:
     """The valid candidates, and the shifts that they are held against."""
     return valid(table[table.candidate | (table.role == Role.SHIFT)])
+
+
+def variant_of(table: pd.DataFrame, row: int) -> pd.DataFrame:
+    """The rows that have the same shape of network as one of them."""
+    return table[table.variant == table.variant[row]] if "variant" in table else table
 
 
 def spelt(point: Any, names: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ def assemble(settings: Settings, problem: Problem, trained: Trained) -> Run:
 
 
 def join(settings: Settings, trained: Trained, **fields: Any) -> Run:
-    """One table for all variants, each of which keeps its MSE model and its shifts."""
+    """One table for all variants, each of which keeps its MSE model and its baselines."""
     static, outcomes = static_in(settings.grid), [outcome for _, outcome in trained]
     points, members = outcomes[0].rows, outcomes[0].predictions
     if static:
@@ -57,6 +57,7 @@ def join(settings: Settings, trained: Trained, **fields: Any) -> Run:
         points,
         np.concatenate([outcome.means for outcome in outcomes]),
         members=members,
+        unclipped=np.concatenate([outcome.unclipped for outcome in outcomes]),
         settings=settings,
         variants=variants,
         static_parameters=static,

@@ -9,7 +9,7 @@ import pandas as pd
 from rul_jax.errors import InputError, require
 from rul_jax.methods import Distribution, Outcome, combine
 from rul_jax.methods.distribution import decoded
-from rul_jax.results.table import Role
+from rul_jax.results.table import AFFINE_COLUMNS, Role
 from rul_jax.run.assembly import join
 from rul_jax.run.custom import placeholders
 from rul_jax.run.design import losses_of
@@ -91,5 +91,7 @@ def _decoded(run: Run, number: int, variant: Variant) -> Outcome:
         ensemble = fresh.predictions.test.mean((1, 2), keepdims=True)
         fresh = Outcome(fresh.rows, fresh.predictions._replace(test=ensemble))
     kept = table.index[table.loss.isin(["mse", "none"]) & (table.method != "distribution")]
-    baselines = table.loc[kept, [*about, "loss", "shift"]].assign(candidate=False)
-    return combine([Outcome(baselines, run.members.take(kept)), fresh], run.scoring)
+    columns = [*about, "loss", "shift", *table.filter(AFFINE_COLUMNS)]
+    baselines = Outcome(table.loc[kept, columns].assign(candidate=False), run.members.take(kept))
+    together = combine([baselines, fresh], run.scoring)
+    return dataclasses.replace(together, unclipped=run.unclipped[[number]])

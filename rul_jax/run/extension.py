@@ -24,7 +24,7 @@ from rul_jax.settings import STATIC_PARAMETERS, Columns, Settings, sort_options
 from rul_jax.sweep import WarmStart
 from rul_jax.sweep.points import Grid, losses_in, named_in
 
-_MAY_CHANGE = ("seeds", "grid", "loss", "method", "max_late", "chunk")
+_MAY_CHANGE = ("seeds", "grid", "loss", "method", "max_late", "confidence", "chunk")
 _TRAINED_ALIKE = ("0.2.0", __version__)
 _FOLLOW_THE_MODEL = ("hidden", "features", "window")
 

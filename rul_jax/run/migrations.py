@@ -153,14 +153,30 @@ def _envelope(weights: Arrays) -> Arrays:
 
 
 def _from_5(old: Stored) -> Stored:
-    """Up to format 5, ``branch`` always fine-tuned."""
+    """Up to format 5, ``branch`` always fine-tuned, and only clipped predictions were kept."""
 
     def tuned(holder: dict[str, Any]) -> dict[str, Any]:
         protocol = holder["settings"]["protocol"] | {"fine_tune": "branch/steps" in old.arrays}
         return holder | {"settings": holder["settings"] | {"protocol": protocol}}
 
     variants = [*map(tuned, old.info["variants"])]
-    return old._replace(info=tuned(old.info) | {"format": 6, "variants": variants})
+    arrays = old.arrays | {"val_unclipped": _unclipped(old.table, old.arrays["val_predictions"])}
+    return old._replace(info=tuned(old.info) | {"format": 6, "variants": variants}, arrays=arrays)
+
+
+def _unclipped(table: pd.DataFrame, predictions: np.ndarray) -> np.ndarray:
+    """Each MSE model's predictions, as far beyond the clip as its outermost shifts show them."""
+    found, variant = [], table.get("variant", 0 * table.member)
+    for row in table.index[table.role == "mse"]:
+        values = predictions[row]
+        shifts = table["shift"][(table.role == "shift") & (variant == variant[row])]
+        if len(shifts) and values.size:
+            outermost = shifts.idxmin(), shifts.idxmax()
+            high, low = (predictions[x] - float(shifts[x]) for x in outermost)
+            is_high, is_low = values == values.max(), values == 0
+            values = np.select([is_high, is_low], [high.clip(min=values), low.clip(max=0)], values)
+        found.append(values)
+    return np.stack(found)
 
 
 MIGRATIONS = {1: _from_1, 4: _from_4, 5: _from_5}

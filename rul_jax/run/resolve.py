@@ -91,6 +91,7 @@ def scoring_of(settings: Settings, usual_life: float, longest: float) -> Scoring
         usual_life=usual_life,
         longest=longest,
         max_late=settings.max_late,
+        confidence=settings.confidence,
     )
 
 

@@ -17,7 +17,7 @@ from rul_jax._version import __version__
 from rul_jax.methods import Effort, Stage
 from rul_jax.methods.rules import rules_for
 from rul_jax.report.notebook import DisplayedResults
-from rul_jax.results.table import Role
+from rul_jax.results.table import CORRECTED, Role
 from rul_jax.run.custom import to_json
 from rul_jax.run.shapes import labels_of
 from rul_jax.run.variant import Model, Variant, indices
@@ -56,7 +56,7 @@ class Run(DisplayedResults):
     @property
     def results(self) -> pd.DataFrame:
         """The rows that were asked for, flagged or not, as ``results.csv`` has them."""
-        return self.table[self.table.candidate].drop(columns=["candidate", "role"])
+        return self._as_asked(self.table.candidate)
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -101,20 +101,29 @@ class Run(DisplayedResults):
         return self.variants[self.table.variant[row] if "variant" in self.table else 0]
 
     def stage(self, row: int) -> Stage:
-        """The members behind a row. A shift has none of its own, and moves the MSE model's."""
+        """The members behind a row. Those of a shift and of affine are the MSE model's."""
         stages, point = self.variant_of(row).stages, self.table.loc[row]
-        if point.role == Role.SHIFT:  # every variant's MSE model is trained by the same method
+        if point.role in CORRECTED:  # every variant's MSE model is trained by the same method
             point = self.table[self.table.role == Role.MSE].iloc[0]
         return stages[point.method]
 
     def model(
-        self, pick: str | int | None = None, *, fold: int | None = None, seed: int | None = None
+        self,
+        pick: str | int | None = None,
+        *,
+        fold: int | None = None,
+        seed: int | None = None,
+        clip: bool = True,
     ) -> Model:
-        """A row as a pure function: the ensemble, or the members of one fold or seed, or one."""
+        """A row as a pure function: the ensemble, or the members of one fold or seed, or one.
+
+        Without ``clip`` it gives the raw predictions, which a shift or affine corrects.
+        """
         row = self.row(pick)
         if self.table.role[row] == Role.RULE:
             return self._rule_model(self.table.method[row], fold)
-        return self.variant_of(row).model(self.table.loc[[row]], self.stage(row), fold, seed)
+        point = self.table.loc[[row]]
+        return self.variant_of(row).model(point, self.stage(row), fold, seed, clip=clip)
 
     def _rule_model(self, name: str, fold: int | None) -> Model:
         rule = next(rule for rule in rules_for(self.data.threshold) if rule.name == name)

@@ -47,6 +47,7 @@ def stored_of(run: Run) -> Stored:
     """All that `run_of` needs."""
     arrays = {
         "val_predictions": run.members.validation,
+        "val_unclipped": run.unclipped,
         "val_rul": run.truth.validation,
         **{f"val_{name}": getattr(run.units, name) for name in _OF_UNITS},
         **_under("lives/", run.units.lives._asdict()),
@@ -127,6 +128,7 @@ def run_of(stored: Stored) -> Run:
     return Run(
         table=table,
         members=Predictions(arrays["val_predictions"], arrays["test_members"]),
+        unclipped=arrays["val_unclipped"],
         truth=Truth(arrays["val_rul"], arrays["test_rul"], arrays.get("val_weights")),
         units=units,
         scoring=scoring,

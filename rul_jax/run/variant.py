@@ -15,9 +15,10 @@ from rul_jax._windows import window_rows
 from rul_jax.errors import require
 from rul_jax.fleet import Fleet, Scaler
 from rul_jax.fleet.novelty import Envelope, fit_envelope
-from rul_jax.methods import METHODS, Method, Stage
+from rul_jax.methods import METHODS, Method, Shift, Stage
 from rul_jax.methods.branch import trunk_recipe
 from rul_jax.models.backbone import for_forward_mode
+from rul_jax.results.table import CORRECTED
 from rul_jax.run.custom import Placeholder
 from rul_jax.run.design import Design
 from rul_jax.sweep import Problem
@@ -75,13 +76,16 @@ class Variant:
         method = self.design.method(name) or METHODS[name]
         return method() if isinstance(method, Placeholder) else method
 
-    def model(self, point: pd.DataFrame, stage: Stage, fold: int | None, seed: int | None) -> Model:
+    def model(
+        self, point: pd.DataFrame, stage: Stage, fold: int | None, seed: int | None, *, clip: bool
+    ) -> Model:
         """A one-row table's model: of all its folds and seeds, or of just one of either."""
-        recipe, method = self.design.recipe, self.method(point.method.item())
+        recipe, is_corrected = self.design.recipe, point.role.item() in CORRECTED
+        method = Shift() if is_corrected else self.method(point.method.item())
         readout, backbone = method.readout(recipe, point, stage), for_forward_mode(recipe.backbone)
         network = dataclasses.replace(method.recipe(recipe), backbone=backbone)
         constants = Constants(cap=point.cap.item())
-        low, high = self.design.scoring.bounds(constants.cap)
+        low, high = self.design.scoring.bounds(constants.cap) if clip else (None, None)
 
         shape = (
             self.feature_shape if recipe.window is None else (recipe.window, *self.feature_shape)

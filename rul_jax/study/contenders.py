@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from rul_jax.errors import require, short
+from rul_jax.results.crossfit import corrected
+from rul_jax.results.inference import Side
 from rul_jax.results.results import Results
-from rul_jax.results.table import Role, spelt
+from rul_jax.results.table import Role, spelt, valid
 
-_NOT_OF_A_MODEL = ("grid", "loss", "method", "chunk", "max_late", "metrics", "axes", "protocol")
+_OF_PICKS = ("max_late", "confidence", "metrics", "axes")
+_NOT_OF_A_MODEL = ("grid", "loss", "method", "chunk", "protocol", *_OF_PICKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,17 @@ class Entry:
         """Those that tell one model from another; none for predictions that were made elsewhere."""
         made = self.results.how_made(self.rows.index[0])
         return {name: value for name, value in made.items() if name not in _NOT_OF_A_MODEL}
+
+    def affine(self, metric: str) -> Side:
+        """Its own MSE model, with a slope and an offset that the other folds fitted."""
+        if metric not in self._affine:
+            models = valid(self.rows, Role.MSE).index.tolist()
+            self._affine[metric] = corrected(self.results, models, Role.AFFINE, metric)
+        return self._affine[metric]
+
+    @cached_property
+    def _affine(self) -> dict[str, Side]:
+        return {}
 
     def setting(self, name: str) -> str:
         """One of the `settings` as text, which is a dash where it does not apply."""

@@ -11,7 +11,8 @@ from rul_jax.analysis import Interval, pool
 from rul_jax.analysis.gains import verdict_of
 from rul_jax.analysis.uncertainty import LEVEL
 from rul_jax.errors import require, require_known
-from rul_jax.results.inference import TESTED_METRICS, Choice, GainTest, assess_gain
+from rul_jax.results import crossfit
+from rul_jax.results.inference import GainTest, Side, assess_gain
 from rul_jax.results.record import VIEWS
 from rul_jax.results.splits import Split
 from rul_jax.results.table import Role, spelt, valid, varying
@@ -22,12 +23,16 @@ View = tuple[str, str]
 
 POOLED = "pooled"
 SHIFTED = "mse, shifted"
-OWN_BASELINES = {"shift": SHIFTED, "MSE": "mse"}
+AFFINE = "mse, affine"
+OWN_BASELINES = {"shift": SHIFTED, "affine": AFFINE, "MSE": "mse"}
 
 _COMPARED = ("rmse", "score")
+_PICKS = ("rmse", "score", "mae")
 _NAMES = ["data", "model", "loss", "run", "row", "point", "split", "predictor", "metric", "value"]
 _GAINS = ["baseline", "gain", "low", "high", "wins", "wins_low", "wins_high", "level"]
-_COLUMNS = [*_NAMES, "against", "against_model", "against_point", *_GAINS, "verdict", "reason"]
+_AGAINST = ["against", "against_model", "against_point"]
+_TAILS = ["beyond_clip", "against_beyond_clip", "is_reversed"]
+_COLUMNS = [*_NAMES, *_AGAINST, *_GAINS, "verdict", "reason", *_TAILS]
 
 
 class Contender(NamedTuple):
@@ -58,18 +63,26 @@ class Contender(NamedTuple):
         """Its results' predictions in that view, if there are any."""
         return self.entry.results.splits.get(view)
 
-    def choice(self, view: View, pick: str) -> Choice:
-        """On the units that made the choice, its selection bias has to be allowed for."""
+    def side(self, view: View, pick: str) -> Side:
+        """On the units that made the choice, each fold gets that of the other folds."""
         results = self.entry.results
         if view[0] == "test":
-            return Choice(results.splits[view], [self.row])
-        return Choice(results.splits[view], self.rows, results.validation.by_unit(pick)[self.rows])
+            return crossfit.as_given(results.splits[view], self.row)
+        single = results.validation
+        if self.loss == AFFINE:
+            side = self.entry.affine(pick)
+        else:
+            side = crossfit.cross_fitted(single, crossfit.best(single, pick, self.rows), self.row)
+        if view[1] == "single":
+            return side
+        return side._replace(split=single.alone(side.split.predictions[0].mean(0, keepdims=True)))
 
 
 def contenders_of(entry: Entry, pick: str) -> list[Contender]:
     """One for each method and loss; or where nothing was held out to choose by, for each point."""
     results, found = entry.results, []
-    for (method, loss), rows in valid(entry.rows).groupby(["method", "loss"], sort=False):
+    own = valid(entry.rows[entry.rows.role != Role.AFFINE])
+    for (method, loss), rows in own.groupby(["method", "loss"], sort=False):
         name = loss if method == entry.rows.method.iloc[0] else f"{loss} by {method}".strip()
         name = SHIFTED if (rows.role == Role.SHIFT).all() else name
         if results.is_validated:
@@ -88,6 +101,9 @@ def opponent(
     ours: Contender, everyone: list[Contender], against: str, pick: str
 ) -> Contender | None:
     """Its own baseline; a named contender; or a named model's with the same loss, else its best."""
+    if against == "affine":
+        rows = valid(ours.entry.rows, Role.AFFINE).index.tolist()
+        return Contender(ours.entry, AFFINE, rows, rows[0]) if rows else None
     if against in OWN_BASELINES:
         own = (x for x in everyone if x.entry is ours.entry and x.loss == OWN_BASELINES[against])
         return next((baseline for baseline in own if baseline is not ours), None)
@@ -139,7 +155,7 @@ class _Match(NamedTuple):
 
 def contrast(panels: list[Panel], against: str, pick: str) -> pd.DataFrame:
     """A row for each data set, contender, view and metric; and then the pooled rows."""
-    require_known("pick", pick, TESTED_METRICS)
+    require_known("pick", pick, _PICKS)
     matches = []
     for panel in panels:
         everyone = [each for entry in panel.entries for each in contenders_of(entry, pick)]
@@ -175,7 +191,7 @@ def _rows(matches: list[_Match], view: View, pick: str, can_pool: bool) -> Itera
             continue
         row = _value_row(match, view, metric)
         if match.theirs and id(match) in paired:
-            ours, theirs = (side.choice(view, pick) for side in (match.ours, match.theirs))
+            ours, theirs = (each.side(view, pick) for each in (match.ours, match.theirs))
             tests[id(match), metric] = found = assess_gain(ours, theirs, metric, level)
             row |= _gain(found, match.theirs, view, metric)
         yield row | _about(view, metric, level if "verdict" in row else np.nan)
@@ -209,14 +225,16 @@ def _value_row(match: _Match, view: View, metric: str) -> dict:
 
 
 def _gain(found: GainTest, theirs: Contender, view: View, metric: str) -> dict:
+    beyond = [tail.errors for tail in found.tails] if found.tails else [0, 0]
     return {
         "against": theirs.name,
         "against_model": theirs.entry.model,
         "against_point": theirs.point,
         "baseline": _value(theirs, view, metric),
-        **_intervals(found.gain.share, None if found.has_too_few else found.gain.wins),
+        **_intervals(found.gain.share, found.gain.wins),
         "verdict": found.verdict,
         "reason": found.reason,
+        **dict(zip(_TAILS, [*beyond, found.is_reversed], strict=True)),
     }
 
 
@@ -229,20 +247,18 @@ def _pooled(first: _Match, tests: list[GainTest]) -> dict:
     """The mean of the data sets' gains, among those that have one; and of their shares won."""
     assert first.theirs
     shares = [found.gain.share for found in tests if found.gain.share]
-    won = [found.gain.wins for found in tests if not found.has_too_few]
-    share, wins = (pool(each) if len(each) > 1 else None for each in (shares, won))
-    pooled = f"gains of {len(shares)}" if share else f"units won in {len(won)}"
+    share, wins = pool(shares) if len(shares) > 1 else None, pool([x.gain.wins for x in tests])
     return {
         "data": POOLED,
         "model": first.ours.entry.model,
         "loss": first.ours.loss,
-        "point": f"{first.ours.loss}, {pooled} of {len(tests)} data sets",
+        "point": f"{first.ours.loss}, gains of {len(shares)} of {len(tests)} data sets",
         "against": first.theirs.name,
         "against_model": first.theirs.entry.model,
         "against_point": first.theirs.loss,
         **_intervals(share, wins),
-        "verdict": verdict_of(share, wins),
-        "reason": None if share else "too few data sets have one",
+        "verdict": verdict_of(share),
+        "reason": None if share else "too few data sets have an interval",
     }
 
 

@@ -1,10 +1,11 @@
-"""How large a study it would take to tell the pick from the shifted MSE model."""
+"""How large a study it would take to tell the pick from a baseline."""
 
 import math
 from typing import NamedTuple
 
-from rul_jax.analysis import size_to_detect, tails
+from rul_jax.analysis import size_to_detect
 from rul_jax.errors import InputError, require
+from rul_jax.results.inference import fewest_failures
 from rul_jax.results.results import Results
 from rul_jax.results.splits import FEW_FAILURES
 
@@ -16,7 +17,7 @@ class Power(NamedTuple):
     """In the whole fleet, with as large a share still running as in this one."""
     seeds: int
     is_floor: bool
-    """Under heavy tails the sample understates the spread, and it takes at least so many."""
+    """With errors beyond the clip, a gain in the unclipped score would take more."""
 
 
 def size_for(results: Results, gain: float, chance: float, against: str, metric: str) -> Power:
@@ -31,13 +32,15 @@ def size_for(results: Results, gain: float, chance: float, against: str, metric:
     require(found or "MSE" in results.baselines, "no valid point is the MSE model (mse=) to shift")
     if found is None:
         raise InputError(f"there is no trained candidate to hold against {against}")
-    require(not found.has_too_few, f"{failures} failures are too few to show how gains vary")
-    require(any(found.gain.spread), f"the pick predicts just what {against} does")
+    require(failures >= FEW_FAILURES, f"{failures} failures are too few to show how gains vary")
+    spread = found.gain.spread
+    if spread is None:
+        raise InputError(f"the {metric} is not surely above 0, so a gain in it is no share")
+    require(any(spread), f"the pick predicts just what {against} does")
 
     groups = int(results.validation.cases.groups.max()) + 1
     at_hand = {"units": groups, "seeds": results.seeds}
-    size = size_to_detect(found.gain.spread, gain * found.gain.baseline, chance=chance, **at_hand)
-    fewest = tails.ENOUGH_FAILURES if metric == "score" else FEW_FAILURES
-    growth = max(size.units / groups, fewest / min(failures, groups))
+    size = size_to_detect(spread, -math.log1p(-gain), chance=chance, **at_hand)
+    growth = max(size.units / groups, fewest_failures(metric) / min(failures, groups))
     units = math.ceil(round(growth * results.data.units, 6))
-    return Power(units, size.seeds, is_floor=found.reason is not None)
+    return Power(units, size.seeds, is_floor=found.tails is not None)

@@ -6,24 +6,25 @@ import jax
 import numpy as np
 import pandas as pd
 
-from rul_jax import analysis, metrics
+from rul_jax import metrics
 from rul_jax._arrays import exact
-from rul_jax.analysis.uncertainty import bundled
-from rul_jax.errors import require
+from rul_jax.analysis import Interval, share_interval
+from rul_jax.analysis.bootstrap import Contrast
+from rul_jax.errors import require, short
 from rul_jax.results.results import Results
 from rul_jax.results.splits import FEW_FAILURES, Split
 from rul_jax.results.table import best_shift
 from rul_jax.study.ranking import Ranking, rank
-
-_EXPONENTIAL = ["nasa_score", "mean_nasa_score", "phm2021_score"]
-_TITLES = ["rmse", *_EXPONENTIAL[:2], "mae", "bias", "late_share", "phm2012_score", "phm2021_score"]
 
 
 class Scores(NamedTuple):
     """What `rul_jax.score` finds."""
 
     metrics: pd.DataFrame
-    """``model``, ``metric``, ``estimate`` and its 95% interval, ``low`` to ``high``, if any."""
+    """``model``, ``metric`` and ``estimate``; and ``clipped``, with its 95% interval.
+
+    That interval is ``low`` to ``high``. The two values differ only where errors pass the clip.
+    """
     shifts: pd.DataFrame
     """Each model's frontier when a constant is added to it, chosen on these same labels."""
     ranking: Ranking
@@ -53,12 +54,12 @@ def scores_of(results: Results) -> Scores:
             [_shifts(p, cases.targets, scoring.scales) for p in results.test_ensemble]
         )
     notes = _cautions(split)
-    for name, scores in zip(names, split.metrics.score[:, 0], strict=True):
-        if units := analysis.influential_units(scores, np.zeros_like(scores)):
-            is_unsure = (estimates.model == name) & estimates.metric.isin(_EXPONENTIAL)
-            estimates.loc[is_unsure, ["low", "high"]] = np.nan
-            ids = ", ".join(map(str, cases.ids[list(units)]))
-            notes.append(f"The score of {name!r} has no interval: it is dominated by unit {ids}.")
+    for row, name in enumerate(names):
+        if beyond := split.beyond_clip(row):
+            notes.append(
+                f"Errors of {name!r} beyond {short(scoring.clip_error)}: {beyond:,}. Its intervals "
+                "are for the clipped score, which counts them as that."
+            )
     return Scores(estimates, shifts, rank([(split, row) for row in rows], names), notes, results)
 
 
@@ -78,20 +79,51 @@ def _cautions(split: Split) -> list[str]:
 
 
 def _intervals(split: Split, row: int) -> pd.DataFrame:
-    cases, bundle = split.cases, bundled(split.cases.groups)
-    count, below_cap = len(cases.rul), cases.rul < split.scoring.cap
+    cases, count = split.cases, len(split.cases.rul)
+    mse, score, mae, bias, late = (values[row] for values in split.clipped_metrics)
     phm2012 = jax.jit(jax.vmap(metrics.phm2012_score))(split.predictions[row, 0, 0], cases.targets)
-    totals = [np.bincount(bundle, x[row, 0]) * count / len(bundle) for x in split.metrics]
-    others = [np.bincount(bundle[cases.unit], np.asarray(x, float)) for x in (phm2012, below_cap)]
+    sizes, below_cap = (split.weight_of(metric)[None] for metric in ("mae", "late"))
+    rmse = np.sqrt(mse.mean())
+    linear_rmse = (mse / (rmse or 1) + rmse * sizes) / 2  # the delta method
+    mean_score = _per_row(score, sizes)
+    found = {
+        "rmse": Interval(*np.sqrt(_per_row(mse, sizes))),
+        "nasa_score": mean_score.times(count),
+        "mean_nasa_score": mean_score,
+        "mae": _per_row(mae, sizes),
+        "bias": _signed(bias, sizes),
+        "late_share": _share(late, below_cap),
+        "phm2012_score": _share(cases.shares(np.asarray(phm2012))[None], sizes),
+        "phm2021_score": _per_row((linear_rmse + score) / 2, sizes),
+    }
+    table = pd.DataFrame(found.values(), list(found))
+    cut_off = split.value("score", row) - mean_score.estimate if split.beyond_clip(row) else 0.0
+    parts = pd.Series({"nasa_score": count, "mean_nasa_score": 1, "phm2021_score": 0.5})
+    in_full = table.estimate + cut_off * parts.reindex(table.index, fill_value=0)
+    return table.assign(estimate=in_full, clipped=table.estimate).reset_index(names="metric")
 
-    def derive(means: np.ndarray) -> np.ndarray:
-        mse, score, mae, bias, late, phm2012, below = means
-        rmse, late = np.sqrt(mse), late * below_cap.mean() / np.maximum(below, 1e-30)
-        return np.stack([rmse, score * count, score, mae, bias, late, phm2012, (rmse + score) / 2])
 
-    sizes = np.bincount(bundle[cases.unit])
-    found = analysis.mean_intervals(np.array([*totals, *others])[:, None], sizes[None], derive)
-    return pd.DataFrame(found, index=_TITLES).reset_index(names="metric")
+def _per_row(values: np.ndarray, sizes: np.ndarray) -> Interval:
+    """Units differ in their number of rows, so a mean over rows is a ratio of means over units."""
+    logs = Contrast(values, sizes, power=0).interval()
+    if logs is None:
+        return Interval(*np.clip(_signed(values, sizes), 0, None))
+    return Interval(*np.exp(np.minimum(logs, np.log(np.finfo(np.float32).max))))
+
+
+def _signed(values: np.ndarray, sizes: np.ndarray) -> Interval:
+    mean = values.mean()
+    around = Contrast(values, mean * sizes).interval()
+    assert around
+    return Interval(mean, mean + around.low, mean + around.high)
+
+
+def _share(values: np.ndarray, sizes: np.ndarray) -> Interval:
+    """Resamples cannot show how far a share of none or of all could move, but Wilson's can."""
+    found = Interval(*np.clip(_per_row(values, sizes), 0, 1))
+    if np.isclose(found.estimate, [0, 1]).any():
+        return share_interval(round(found.estimate), int(np.count_nonzero(sizes)))
+    return found
 
 
 def _shifts(p: np.ndarray, t: np.ndarray, scales: dict) -> pd.DataFrame:

@@ -57,6 +57,8 @@ def _names_of_picks(results: Results) -> dict[int, str]:
         names.setdefault(results.picks[name], f"the {name} pick")
     if shift is not None and results.table["shift"][shift] != 0:
         names.setdefault(shift, "the shifted MSE model")
+    if "affine" in results.baselines:
+        names.setdefault(results.baselines["affine"], "the affine baseline")
     return names
 
 
