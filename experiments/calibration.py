@@ -1,6 +1,6 @@
 """The verdict against known truth: ``python -m experiments.calibration [PART...]``.
 
-None of these kinds of fleet had a part in choosing the method.
+The method's parts were chosen on other kinds of fleet than these.
 """
 
 import dataclasses
@@ -45,6 +45,8 @@ KINDS = LIGHT | {
     "Weibull(8) lives, poor sensors": Kind(8, noise=3),
     "early failures, mean 7": Kind(early=7),
     "early failures, mean 12": Kind(early=12),
+    "Weibull(2.5) lives": Kind(2.5),
+    "Weibull(6) lives, early failures, mean 20": Kind(6, early=20),
 }
 REAL = ("FD001", "FD003", "FD004")
 

@@ -22,8 +22,8 @@ def capped(results):
 
 
 def with_errors(run, candidates, shifts):
-    """The run, as if its candidates and its shifts had made these errors."""
-    is_shift = (run.table.method == "shift").to_numpy()[:, None, None, None]
+    """The run, as if its candidates and its corrected baselines had made these errors."""
+    is_shift = run.table.role.isin(["shift", "affine"]).to_numpy()[:, None, None, None]
     errors = np.where(is_shift, shifts, candidates) + np.zeros(run.members.validation.shape)
     members = run.members._replace(validation=(capped(run) + errors).astype(np.float32))
     fields = {field.name: getattr(run, field.name) for field in dataclasses.fields(run)}

@@ -88,7 +88,7 @@ def test_a_new_process_predicts_what_the_run_did(folder, run, today, tmp_path):
     found = pd.read_csv(tmp_path / "out.csv")
     assert found.prediction.is_monotonic_increasing
     assert (found.lower_bound <= found.prediction).all()
-    expected = run.test_ensemble[run.picks["score"]]
+    expected = run.test_ensemble[run.recommended]
     assert_allclose(found.sort_values("unit").prediction, expected, atol=2e-3)
 
 

@@ -233,11 +233,14 @@ def test_a_ranking_that_hangs_on_one_unit_says_so():
     assert "none clearly: the likeliest, poor," in found.sentence
 
 
-def test_a_score_that_one_unit_dominates_gets_no_interval():
-    table = pd.DataFrame({"unit": range(50), "target": 60.0, "model": [150, *range(36, 85)]})
-    found = rj.score(table)
-    assert found.metrics.set_index("metric").low.isna()[["rmse", "nasa_score"]].tolist() == [0, 1]
-    assert found.notes[-1].endswith("dominated by unit 0.")
+def test_a_score_that_one_unit_dominates_gets_an_interval_of_its_clipped_value():
+    model = np.array([150, *range(36, 85)])
+    found = rj.score(pd.DataFrame({"unit": range(50), "target": 60.0, "model": model}))
+    row = found.metrics.set_index("metric").loc["nasa_score"]
+    assert row.estimate == approx(float(rj.metrics.nasa_score(model, 0 * model + 60)))
+    assert row.estimate - row.clipped == approx(np.exp(9) - np.exp(5))
+    assert row.low < row.clipped < row.high < row.estimate
+    assert found.notes[-1].startswith("Errors of 'model' beyond 50: 1.")
 
 
 def test_a_real_change_of_ranking_is_found():

@@ -12,40 +12,51 @@ from pytest import approx
 import rul_jax as rj
 from rul_jax.methods.distribution import calibrate_tails
 from rul_jax.report import claims
+from rul_jax.report.advice import advice
 from rul_jax.scoring import Scoring
 from rul_jax.study import diagnostics
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "words"),
-    [(5, 10, "This beats"), (10, 5, "The best trained loss loses to"), (5, 5, "cannot tell")],
+    [(5, 10, "beats"), (10, 5, "loses to"), (5, 5, "cannot be told from")],
 )
 def test_the_verdict_states_the_true_gain(run, ours, theirs, words):
     made = with_errors(run, ours, theirs)
     gain = np.expm1(theirs / 10) - np.expm1(ours / 10)
     assert_allclose(made.gain, gain, atol=1e-6)
-    assert words in claims.verdict(made)
+    assert f"late_scale=10, {words} the best shift" in claims.verdict(made)
     stated = re.search(r"gain in mean score is (\S+)%", claims.verdict(made))[1]
     assert float(stated) == approx(100 * gain / np.expm1(theirs / 10), abs=0.5)
 
 
-def test_an_influential_unit_is_named_and_the_share_of_units_stands_in(run):
-    made = with_errors(run, np.where(np.arange(30) == 7, 70, 4)[:, None], 6)
-    assert made.gain is None
-    assert made.versus().influential == ["8"]
-    assert made.versus().gain.wins.estimate == approx(29 / 30, abs=0.01)
-    assert re.search("On most units.* 97% of units.* dominated by unit 8", claims.verdict(made))
+def test_errors_beyond_the_clip_are_counted_and_a_reversal_comes_first(run):
+    made = with_errors(run, np.where(np.arange(30) == 7, 90, 2)[:, None], 25)
+    found, (ours, theirs) = made.versus(), made.versus().tails
+    clipped = (np.expm1(5) + 29 * np.expm1(0.2)) / 30
+    assert found.gain.estimate == approx(np.expm1(2.5) - clipped, rel=1e-4)
+    assert (ours.errors, theirs.errors) == (2 * 64, 0)
+    assert ours.score == approx(made.table.val_score[found.row])
+    assert found.is_reversed
+    assert found.gain.wins.estimate == approx(29 / 30)
+    assert claims.verdict(made).startswith("Errors beyond 50 cycles would reverse")
+    assert "128 for this point, against 0 for shift" in claims.verdict(made)
     assert rj.power(made).is_floor
+    assert (
+        not with_errors(run, np.where(np.arange(30) == 7, 51, 2)[:, None], 25).versus().is_reversed
+    )
 
 
 def test_the_verdict_quotes_the_power_where_it_cannot_tell(run):
     errors = 6 + np.tile([-1.0, 1], 15)[:, None]
     made = with_errors(run, errors, 6)
-    gains = np.expm1(0.6) - np.expm1(errors / 10)
-    expected = (2.8016 * gains.std(ddof=1) / (0.03 * np.expm1(0.6))) ** 2 + 1.92
+    scores = np.expm1(errors / 10)
+    expected = (2.8016 * scores.std(ddof=1) / scores.mean() / np.log(0.97)) ** 2 + 1.92
     assert rj.power(made, gain=0.03)[:2] == (approx(expected, abs=1.5), 2)
     units = int(float(f"{rj.power(made, 0.01).units:.2g}"))
-    assert f"1% four times in five would take about {units:,} units" in claims.verdict(made)
+    assert f"1% over shift four times in five would take about {units:,} units" in claims.verdict(
+        made
+    )
     with pytest.raises(rj.InputError, match="gain is a share"):
         rj.power(made, gain=3)
 
@@ -53,12 +64,12 @@ def test_the_verdict_quotes_the_power_where_it_cannot_tell(run):
 def test_the_advice_can_be_pasted_and_names_a_shift_that_wins(run):
     is_nasa = (run.table.loss == "nasa").to_numpy()[:, None, None, None]
     made = with_errors(run, np.where(is_nasa, 2, 8), 5)
-    _, call = claims.advice(made)
+    _, call = advice(made)
     assert call.endswith("(predictions, targets, early_scale=8, late_scale=5, linear_beyond=50)")
     assert eval(call, {"rj": rj, "predictions": 15.0, "targets": 10.0}) == approx(np.e - 1)
     beaten = with_errors(run, 8, 5)
     assert beaten.best_trained == beaten.baselines["shift"]
-    assert "subtract 31.25 cycles from each prediction" in claims.advice(beaten)[0]
+    assert "subtract 31.25 cycles from each raw prediction" in advice(beaten)[0]
 
 
 def test_only_labels_below_the_cap_can_be_late(run):

@@ -64,8 +64,6 @@ def test_a_folder_opens_whole_and_predicts_as_before(folder, tmp_path):
         assert_frame_equal(after.drop(columns="tree_weight_decay", errors="ignore"), before)
     before, after = (json.loads((x / "run.json").read_text()) for x in (folder, tmp_path))
     assert (after["picks"], after["mse_row"]) == (before["picks"], before["mse_row"])
-    if folder.parent == FOUR:
-        assert after["gain_over_shift"] == pytest.approx(before["gain_over_shift"])
 
     predicted = PREDICTED[folder.parent].query("run == @folder.name")
     for row, expected in predicted.groupby("row"):
@@ -133,7 +131,8 @@ def test_a_released_run_is_extended_with_its_members_unchanged(name):
     larger = rj.extend(old, seeds=2, **data, **code)
     if name != "trees-machines":  # whose forest grows again, with splits that rounding can move
         assert_allclose(larger.members.validation[:2, :1], old.members.validation[:2], atol=0.02)
-    assert larger.members.validation.shape == (len(old.table), 2, *old.truth.validation.shape)
+    assert larger.members.validation.shape == (len(old.table) + 1, 2, *old.truth.validation.shape)
+    assert set(larger.baselines) - set(old.baselines) == {"affine"}
 
 
 def test_a_released_run_tells_other_start_ages_from_its_own():

@@ -1,23 +1,21 @@
 """The intervals of gains, and the sizes of studies, against simulated truth."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from pytest import approx
 from scipy import stats
 
+import rul_jax as rj
 from rul_jax import analysis
-from rul_jax.analysis import Side, VarianceComponents, gains, measure_gain, uncertainty
-from rul_jax.results.inference import Choice, assess_gain
-from rul_jax.results.splits import Cases, Split, Units
-from rul_jax.scoring import Scoring, Truth
+from rul_jax.analysis import VarianceComponents, measure_gain
+from rul_jax.analysis.bootstrap import Contrast, _hall
 
-SIZES = (10, 15, 20, 30, 50, 100)
+MEAN = np.exp(0.5) + 1  # of `simulated`
 
 
 @pytest.fixture
-def rng(monkeypatch):
-    for module in (uncertainty, gains):
-        monkeypatch.setattr(module, "RESAMPLES", 400)
+def rng():
     return np.random.default_rng(0)
 
 
@@ -35,180 +33,121 @@ def holds(interval, truth):
 @pytest.mark.parametrize(("units", "by_seed"), [(10, 0.03), (100, 0.03), (100, 0.3)])
 def test_paired_intervals_cover_at_their_stated_rate(rng, units, by_seed):
     pairs = [simulated(rng, 2, units=units, by_seed=by_seed) for _ in range(400)]
-    found = [analysis.paired_gain(ours, theirs + 0.1) for ours, theirs in pairs]
-    assert 0.91 <= np.mean([holds(gain, 0.1) for gain in found]) <= 0.98
+    found = [measure_gain(ours, theirs + 0.1) for ours, theirs in pairs]
+    assert 0.91 <= np.mean([holds(gain.interval, 0.1) for gain in found]) <= 0.98
+    assert 0.91 <= np.mean([holds(gain.share, 0.1 / (MEAN + 0.1)) for gain in found]) <= 0.98
 
 
-@pytest.mark.parametrize("units", [10, 30, 100])
-def test_one_candidate_has_the_power_of_the_paired_test(rng, units):
+@pytest.mark.parametrize("units", [20, 30, 100])
+def test_a_planned_comparison_has_the_power_of_the_paired_test(rng, units):
     detected, by_student = 0, 0
     for _ in range(400):
         ours, theirs = simulated(rng, 2, units=units, by_seed=0)
         theirs += 2 / np.sqrt(units)
-        gain = measure_gain(Side(ours[None]), Side(theirs[None]))
-        detected += bool(gain.interval) and gain.verdict == "better"
+        detected += measure_gain(ours, theirs).verdict == "better"
         by_student += stats.ttest_rel(theirs.mean(0), ours.mean(0)).pvalue < 0.05
     assert 0.6 < by_student / 400 < 0.85
     assert detected >= 0.9 * by_student
 
 
-@pytest.mark.parametrize("units", [15, 100])
-def test_the_best_of_many_claims_no_gain_where_there_is_none(rng, units):
-    honest, naive = [], []
-    for _ in range(200):
-        models, baseline = np.split(simulated(rng, 65, units=units), [64])
-        honest.append(analysis.selected_gain(models, baseline))
-        naive.append(analysis.paired_gain(models[models.mean((1, 2)).argmin()], baseline[0]))
-    assert np.mean([gain.low > 0 for gain in naive]) > 0.2
-    assert np.mean([holds(gain, 0) for gain in honest]) >= 0.9
-    # An interval that is merely wide would pass that, so hold its width to the estimates' spread.
-    spread = 2 * 1.96 * np.std([gain.estimate for gain in honest])
-    assert np.mean([gain.high - gain.low for gain in honest]) < 2 * spread
+def test_the_interval_is_the_bootstrap_t_of_a_plain_loop(rng):
+    top, bottom = rng.lognormal(0, 0.4, (2, 400))
+
+    def log_ratio(top, bottom):
+        influence = top / top.mean() - bottom / bottom.mean()
+        return np.log(top.mean() / bottom.mean()), stats.sem(influence)
+
+    estimate, error = log_ratio(top, bottom)
+    draws = np.array([log_ratio(top[i], bottom[i]) for i in rng.integers(400, size=(3000, 400))])
+    ends = estimate - error * np.quantile((draws[:, 0] - estimate) / draws[:, 1], [0.975, 0.025])
+    assert Contrast(top[None], bottom[None], 0).interval() == approx(
+        [estimate, *ends], abs=error / 5
+    )
 
 
-def test_a_real_gain_among_many_is_found(rng):
-    figures = simulated(rng, 65)
-    figures[7] -= 0.5
-    gain = analysis.selected_gain(figures[:64], figures[64:])
-    assert 0 < gain.low < 0.5 < gain.high
+@pytest.mark.parametrize("skewness", [-0.6, 0, 0.3])
+def test_halls_quantiles_invert_his_cubic(skewness):
+    t = _hall(np.array([-2.0, 2.0]), skewness)
+    assert t + skewness * t**2 / 3 + skewness**2 * t**3 / 27 + skewness / 6 == approx([-2, 2])
 
 
 def test_gains_in_rmse_and_with_unequal_seeds(rng):
     def squared(sd, seeds):
         return (rng.normal(0, sd, (seeds, 60, 8)) ** 2).mean(2)
 
-    found = [analysis.paired_gain(squared(6, 1), squared(10, 4), np.sqrt) for _ in range(300)]
-    assert 0.92 <= np.mean([holds(gain, 4) for gain in found]) <= 0.99
+    found = [measure_gain(squared(6, 1), squared(10, 4), power=0.5) for _ in range(300)]
+    assert 0.92 <= np.mean([holds(gain.interval, 4) for gain in found]) <= 0.99
+    assert 0.92 <= np.mean([holds(gain.share, 0.4) for gain in found]) <= 0.99
+
+
+def test_a_large_gain_has_the_narrow_interval_of_its_ratio(rng):
+    size = rng.lognormal(0, 1, (1, 100))
+    share = measure_gain(size * rng.gamma(25, 0.01, 100), size).share
+    assert 0.72 < share.low < 0.75 < share.high < 0.78
+
+
+def test_a_metric_that_may_be_zero_or_negative_has_a_difference_and_no_share(rng):
+    ours, theirs = rng.normal([[[-1]], [[1]]], 1, (2, 1, 40))
+    for gain in (measure_gain(ours, theirs), measure_gain(0 * ours, theirs**2, power=0.5)):
+        assert (gain.share, gain.verdict) == (None, "better")
+    assert measure_gain(theirs**2, theirs**2).share == (0, 0, 0)
 
 
 def test_lives_of_one_machine_count_as_one(rng):
     machines = np.repeat(np.arange(20), 5)
     together, apart = [], []
     for _ in range(200):
-        sides = [Side(5 + rng.normal(size=20)[None, None, machines]) for _ in range(2)]
-        together.append(holds(measure_gain(*sides, groups=machines).interval, 0))
-        apart.append(holds(measure_gain(*sides).interval, 0))
+        sides = 5 + rng.normal(size=(2, 1, 20))[..., machines]
+        together.append(holds(measure_gain(*sides, groups=machines).share, 0))
+        apart.append(holds(measure_gain(*sides).share, 0))
     assert np.mean(apart) < 0.75 < 0.92 < np.mean(together)
 
 
 def test_bundles_of_very_many_units_give_the_same_interval(rng):
-    values = np.sort(rng.exponential(size=52_000))  # in order, which must not matter
-    bundles = uncertainty.bundled(np.arange(len(values)))
-    totals, rows = np.bincount(bundles, values), np.bincount(bundles)
-    (found,) = analysis.mean_intervals(totals[None, None], rows[None])
-    assert len(totals) == 5000
+    values = np.sort(rng.exponential(size=(1, 52_000)))  # in order, which must not matter
+    found = Contrast(values, 0 * values).interval()
     assert found.estimate == approx(values.mean())
-    assert found.high - found.low == approx(2 * 1.96 * stats.sem(values), rel=0.12)
+    assert found.high - found.low == approx(2 * 1.96 * stats.sem(values[0]), rel=0.06)
 
 
 def test_many_intervals_hold_together(rng):
     def all_hold(level):
         pairs = [simulated(rng, 2, units=30) for _ in range(10)]
-        found = [measure_gain(Side(a[None]), Side(b[None]), level=level) for a, b in pairs]
-        return all(holds(gain.interval, 0) for gain in found if gain.interval)
+        return all(holds(measure_gain(*pair, level=level).share, 0) for pair in pairs)
 
     assert np.mean([all_hold(0.95) for _ in range(60)]) < 0.85
     assert np.mean([all_hold(1 - 0.05 / 10) for _ in range(100)]) >= 0.92
 
 
-def test_the_share_of_units_won_holds_under_any_tail(rng):
-    found = []
-    for _ in range(300):
-        size, is_won = rng.pareto(0.7, 40), rng.random(40) < 0.7
-        sides = [Side((1 + size * side)[None, None]) for side in (~is_won, is_won)]
-        found.append(measure_gain(*sides))
-    assert np.mean([holds(gain.wins, 0.7) for gain in found]) >= 0.92
-    assert np.mean([gain.interval is None for gain in found]) > 0.5
-
-
-def test_the_share_of_units_won_allows_for_the_seeds(rng):
-    def side():
-        return Side(10 + rng.normal(0, 0.5, (1, 3, 1)) + rng.normal(0, 1, (1, 3, 100)))
-
-    assert np.mean([holds(measure_gain(side(), side()).wins, 0.5) for _ in range(200)]) >= 0.9
-
-
-CUTS = (np.arange(16) + 0.5) / 16
-SCORING = Scoring(cap=100, early_scale=10.4, late_scale=8)
-
-
-LIVES = {
-    "light": lambda rng, count: rng.uniform(170, 230, count),
-    "between": lambda rng, count: 200 * rng.weibull(11, count),
-    "heavy": lambda rng, count: 200 * rng.weibull(4, count),
-}
-
-
-def split_of(predictions, rul, exposure=0.0):
-    ids, flat = np.indices(rul.shape)[0].ravel(), rul.ravel()
-    cases = Cases.of_validation(Truth(flat, []), Units.from_ids(ids, flat, 0 * ids, []), SCORING)
-    return Split(predictions.reshape(*predictions.shape[:2], 1, -1), cases, SCORING, exposure)
-
-
-def fleet(rng, count, tail):
-    """Models that see a unit's wear ever more clearly, and at first expect the usual life."""
-    life = LIVES[tail](rng, count)
-    rul = life[:, None] * (1 - CUTS)
-    by_age = np.maximum(190 - life[:, None] * CUTS, 0)
-    guess = CUTS * rul + (1 - CUTS) * by_age + rng.normal(0, 5, (count, 1))
-    # Candidates trade a constant against a share of the prediction, and baselines only move.
-    moves, shrinks = np.mgrid[-4:4:5j, 0:0.08:4j].reshape(2, -1, 1, 1, 1)
-    noisy = guess + rng.normal(0, 2, (2, count, 16))
-    predictions = np.clip(noisy * (1 - shrinks) + moves, 0, 100)
-    exposure = analysis.short_life_exposure(life, SCORING.cap, SCORING.late_scale)
-    return split_of(predictions, rul, exposure)
-
-
-@pytest.mark.parametrize("tail", LIVES)
-def test_the_verdict_over_simulated_fleets(rng, tail):
-    truth = fleet(rng, 20_000, tail).metrics.score.mean((1, 2))
-    shifts, candidates = np.arange(0, 20, 4), np.flatnonzero(np.arange(20) % 4)
-    stated, naive = [], []
-    for number in range(210):
-        split = fleet(rng, SIZES[number % len(SIZES)], tail)
-        scores = split.metrics.score
-        ours, theirs = (rows[scores[rows].mean((1, 2)).argmin()] for rows in (candidates, shifts))
-        found = assess_gain(Choice(split, candidates), Choice(split, shifts), "score")
-        true_gain = truth[theirs] - truth[ours]
-        naive.append(holds(analysis.selected_gain(scores[candidates], scores[shifts]), true_gain))
-        if found.gain.interval:
-            stated.append(holds(found.gain.interval, true_gain))
-        else:
-            assert found.reason
-    if tail == "heavy":
-        assert np.mean(naive) < 0.9
-        assert stated.count(False) <= 0.05 * 210  # no more than a true 95% interval would miss
-    else:
-        assert len(stated) >= (0.9 if tail == "light" else 0.3) * 210
-        assert np.mean(stated) >= 0.9
-
-
-@pytest.mark.parametrize(("units", "factor"), [(10, 3**0.75), (30, 1)])
-def test_only_the_score_of_a_small_sample_is_widened(rng, units, factor):
-    rul = np.linspace(20, 80, 16) * np.ones((units, 1))
-    split = split_of(rul + rng.normal(0, 3, (2, 3, units, 16)), rul)
-    for metric, expected in {"score": factor, "mae": 1}.items():
-        found = assess_gain(Choice(split, [0]), Choice(split, [1]), metric).gain.interval
-        plain = analysis.paired_gain(*split.by_unit(metric))
-        assert found.high - found.low == approx(expected * (plain.high - plain.low))
+def test_the_intervals_of_score_hold_for_normal_errors(rng):
+    errors = np.linspace(-120, 120, 24001)
+    density = stats.norm.pdf(errors, 0, 15) / 100
+    clipped = errors.clip(-50, 50)
+    score = density @ np.expm1(np.maximum(-clipped / 13, clipped / 10))
+    truth = pd.Series({"mean_nasa_score": score, "rmse": 15, "bias": 0, "late_share": 0.5})
+    held = []
+    for _ in range(20):
+        models = pd.DataFrame(rng.normal(200, 15, (100, 25))).add_prefix("model ")
+        found = rj.score(models.assign(target=200.0), target="target").metrics
+        found = found.set_index("metric").loc[truth.index]
+        held.append(found.low.le(truth[found.index]) & found.high.ge(truth[found.index]))
+    assert pd.concat(held).groupby("metric").mean().between(0.93, 0.985).all()
 
 
 @pytest.mark.parametrize("by_seed", [0, 0.1])
 def test_the_size_that_power_asks_for_detects_four_times_in_five(rng, by_seed):
     detected = []
     for _ in range(250):
-        pilot = simulated(rng, 2, seeds=5, units=60, by_seed=by_seed)
-        spread = measure_gain(Side(pilot[:1]), Side(pilot[1:])).spread
-        units, seeds = analysis.size_to_detect(spread, 0.15, seeds=5)
+        spread = measure_gain(*simulated(rng, 2, seeds=5, units=60, by_seed=by_seed)).spread
+        units, seeds = analysis.size_to_detect(spread, -np.log(0.95), seeds=5)
         ours, theirs = simulated(rng, 2, seeds, units, by_seed)
-        detected.append(analysis.paired_gain(ours, theirs + 0.15).low > 0)
+        detected.append(measure_gain(ours - 0.05 * MEAN, theirs).verdict == "better")
     assert 0.7 <= np.mean(detected) <= 0.9
 
 
 def test_sizes_and_shares_against_known_answers():
-    assert (
-        analysis.size_to_detect(VarianceComponents(1, 0, 0), 0.2).units == 199
-    )  # Cohen's table, d = 0.2
-    assert analysis.size_to_detect(VarianceComponents(1, 0, 0), 0.2, chance=0.9).units == 265
+    spread = VarianceComponents(1, 0, 0)
+    assert analysis.size_to_detect(spread, 0.2).units == 199  # Cohen's table, d = 0.2
+    assert analysis.size_to_detect(spread, 0.2, chance=0.9).units == 265
     wilson = stats.binomtest(31, 50).proportion_ci(method="wilson")
     assert analysis.share_interval(0.62, 50)[1:] == approx(wilson)

@@ -55,7 +55,8 @@ def test_the_metrics_are_those_of_the_rows_as_given(results):
     shift = results.table.loc[results.baselines["shift"]]
     assert shift.val_score == approx(score(errors[0] + shift["shift"]).mean())
     found = results.versus("shift")
-    assert found.gain.observed == approx(shift.val_score - table.val_score[1])
+    assert (found.row, found.baseline_row) == (1, shift.name)
+    assert found.gain.estimate == approx(shift.val_score - table.val_score[1], rel=0.01)
     assert found.verdict == "better"
     worst = diagnostics.worst_units(results, 1).iloc[0]
     assert worst.rmse == approx(np.sqrt(np.mean(errors[1][:, worst.unit == UNITS] ** 2)))
@@ -101,7 +102,7 @@ def test_a_sweeps_own_predictions_give_its_results(run):
     assert_allclose(mine.candidates[columns], run.table.loc[rows, columns], rtol=1e-5)
     found = rj.compare({"run": run, "mine": mine}).table.query("model == 'mine' and loss == 'nasa'")
     assert len(found) == 3 * 2  # in each view but that of single test models
-    assert found[["gain", "low", "high"]].abs().max().max() < 0.1
+    assert found[["gain", "low", "high"]].abs().max().max() < 1e-6
     assert found.value.tolist() == approx(found.baseline.tolist(), rel=1e-5)
 
 
@@ -153,7 +154,7 @@ def test_the_summary_the_report_and_the_studies_take_results(options, tmp_path):
     made = rj.from_predictions(PREDICTIONS, RUL, UNITS, cap=125, **options)
     summary = rj.summarise(made)
     assert f"use this point:\n    {made.describe(1)}" in summary
-    assert ("This beats the simpler way" if "mse" in options else "no simpler way") in summary
+    assert ("beats the best shift" if "mse" in options else "no simpler way") in summary
     page = rj.write_report(made, tmp_path).read_text()
     links = re.findall(r'href="((?!data:)[^"]+)"', page)
     assert "figures/frontier.svg" in links

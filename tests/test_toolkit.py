@@ -242,7 +242,7 @@ def test_the_limit_pick(run):
         return dataclasses.replace(run, scoring=dataclasses.replace(run.scoring, max_late=max_late))
 
     assert limited(most).picks["limit"] == allowed.val_rmse.idxmin() != run.picks["rmse"]
-    assert "No point has at most 0% late" in rj.summarise(limited(0.0))
+    assert "no limit pick, because no point has val_late at most 0.0" in rj.summarise(limited(0.0))
 
 
 @pytest.mark.parametrize("factor", [0.001, 30])

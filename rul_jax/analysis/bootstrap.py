@@ -3,13 +3,17 @@
 The bootstrap-t (Efron and Tibshirani, 1993) follows the skew that its resamples show.
 In a small sample they show too little, so each end reaches at least as far as that of Hall's (1992)
 transformation for skew. Seeds are too few to resample, and add a normal component of variance.
+
+Where a side was chosen, its values are those of cross-validation. An interval of those alone often
+misses the model that was chosen (Bates, Hastie and Tibshirani, 2024). So it also takes in that of a
+bootstrap in which each resample chooses again and the whole sample judges it (Efron, 1983).
 """
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.special import stdtrit
 
 from rul_jax.analysis.uncertainty import (
@@ -23,6 +27,8 @@ from rul_jax.analysis.uncertainty import (
 )
 
 ByUnit = Float[np.ndarray, "seeds units"]
+Samples = Float[np.ndarray, "samples units"]
+"""Each unit's share of each sample. The first is the sample at hand, and the rest resample it."""
 
 RESAMPLES = 2000  # as Carpenter and Bithell (2000) advise for intervals at 95%
 
@@ -37,35 +43,80 @@ class VarianceComponents(NamedTuple):
     """The standard error of the first and the last, as a share of them."""
 
 
+class Candidates(NamedTuple):
+    """The models among which one side was chosen, with means over seeds."""
+
+    values: Float[np.ndarray, "models units"]
+    criterion: Float[np.ndarray, "models units"]
+    """The model with the lowest mean of this was chosen."""
+    excess: Float[np.ndarray, "models units"]
+    """But only among those whose mean of this is at most 0, or else is the lowest."""
+
+    @classmethod
+    def lone(cls, values: ByUnit) -> "Candidates":
+        """A model that was not chosen."""
+        mean = values.mean(0, keepdims=True)
+        return cls(mean, 0 * mean, 0 * mean)
+
+    def grouped(self, groups: Int[np.ndarray, " units"]) -> "Candidates":
+        """With the units of each group as one."""
+        return Candidates(*(totals_by_group(values, groups) for values in self))
+
+    def chosen(self, samples: Samples) -> Float[np.ndarray, "samples units"]:
+        """The values of the model that each sample chooses."""
+        if len(self.values) == 1:
+            return np.broadcast_to(self.values, samples.shape)
+        criterion, excess = samples @ self.criterion.T, samples @ self.excess.T
+        is_allowed = excess <= excess.min(1, keepdims=True).clip(min=0)
+        return self.values[np.where(is_allowed, criterion, np.inf).argmin(1)]
+
+
 class Contrast(NamedTuple):
     """One mean less another, after both have been raised to a power. The power 0 is the log."""
 
     first: ByUnit
     second: ByUnit
     power: float = 1.0
+    among: tuple[Candidates, Candidates] | None = None
+    """What the two were chosen from, if either was."""
 
     def interval(self, level: float = LEVEL) -> Interval | None:
         """``None`` for a log that the sample or one of its resamples does not have."""
-        pair = np.stack([self.first.mean(0), self.second.mean(0)])
-        means, units = pair.mean(1), pair.shape[1]
-        bundles = totals_by_group(pair, bundled(np.arange(units)))
-        resampled = bundles @ _resamples(bundles.shape[1])
-        if self.power == 0 and not min(means.min(), resampled.min()) > 0:
+        sides = [(Candidates.lone(self.first), Candidates.lone(self.second))]
+        sides += [self.among] if self.among else []
+        by_bootstrap = [self._bootstrap(*pair, level) for pair in sides]
+        if self.power == 0 and np.isnan(by_bootstrap).any():
             return None
-        estimate, influence, seeds = self._of(means), self._influence, self.spread.seeds
-        of_seeds = seeds / self._seeds
-        error = np.sqrt(influence.var() / max(units - 1, 1) + of_seeds)
-        if not error > 0:
-            return Interval(*[float(estimate)] * 3)
+        estimate = self._of(np.array([self.first.mean(), self.second.mean()]))
+        influence, units = self._influence, self.first.shape[1]
+        error = np.sqrt(influence.var() / max(units - 1, 1) + self._of_seeds)
+        skewness = np.mean((influence / (error or 1)) ** 3) / units**2
+        ends = np.r_[estimate - error * _hall(_student(units, level), skewness), *by_bootstrap]
+        return Interval(float(estimate), float(ends.min()), float(ends.max()))
 
-        shifts, variances = self._of(resampled) - estimate, self._variances(bundles, resampled)
-        by_bootstrap = _quantiles(_studentised(shifts, variances, of_seeds, self._seeds))
+    def _bootstrap(self, first: Candidates, second: Candidates, level: float) -> np.ndarray:
+        """The two ends of the bootstrap-t interval."""
+        units = self.first.shape[1]
+        bundles = bundled(np.arange(units))
+        samples = _samples(int(bundles.max()) + 1)
+        pair = np.stack([side.grouped(bundles).chosen(samples) for side in (first, second)])
+        means, truths = np.vecdot(pair, samples), pair.mean(2)
+        if self.power == 0 and not min(means.min(), truths.min()) > 0:
+            return np.full(2, np.nan)
+
+        slopes = self._slope(means)
+        influence = slopes[0, :, None] * pair[0] - slopes[1, :, None] * pair[1]
+        influence -= np.vecdot(influence, samples)[:, None]
+        variances = np.vecdot(influence**2, samples) / max(samples.shape[1] - 1, 1)
+        errors = self._of(means) - self._of(truths)
+        pivots = _quantiles(_studentised(errors[1:], variances[1:], self._of_seeds, self._seeds))
         # The far quantiles of other levels would take very many resamples, so follow Student's.
-        by_bootstrap *= _student(units, level)[1] / _student(units, LEVEL)[1]
-        by_hall = _hall(_student(units, level), np.mean((influence / error) ** 3) / units**2)
-        pivots = np.concatenate([by_bootstrap, by_hall])
-        ends = estimate - error * pivots.max(), estimate - error * pivots.min()
-        return Interval(float(estimate), *map(float, ends))
+        pivots *= _student(units, level)[1] / _student(units, LEVEL)[1]
+        return self._of(means[:, 0]) - np.sqrt(variances[0] + self._of_seeds) * pivots
+
+    @property
+    def _of_seeds(self) -> float:
+        return self.spread.seeds / self._seeds
 
     @property
     def spread(self) -> VarianceComponents:
@@ -104,32 +155,23 @@ class Contrast(NamedTuple):
         first, second = self._linearised
         return first.mean(0) - second.mean(0)
 
-    def _variances(
-        self, pair: Float[np.ndarray, "2 units"], resampled: Float[np.ndarray, "2 resamples"]
-    ) -> Float[np.ndarray, " resamples"]:
-        """That of the contrast in each resample, from the resample's own second moments."""
-        units, centre = pair.shape[1], pair.mean(1, keepdims=True)
-        centred, moved = pair - centre, resampled - centre
-        covariance = (centred * centred[:, None]) @ _resamples(units) - moved * moved[:, None]
-        gradient = self._slope(resampled) * np.array([[1], [-1]])
-        return np.einsum("ir,ijr,jr->r", gradient, covariance, gradient) / max(units - 1, 1)
-
 
 @functools.lru_cache(maxsize=8)
-def _resamples(units: int) -> Float[np.ndarray, "units resamples"]:
-    """Each unit's share of each resample. Drawing them takes longer than all the rest."""
-    return np.concatenate([*resample(units, RESAMPLES, np.random.default_rng(0))]).T / units
+def _samples(units: int) -> Samples:
+    """Kept, since drawing them takes as long as all the rest."""
+    resamples = resample(units, RESAMPLES, np.random.default_rng(0))
+    return np.vstack([np.ones(units), *resamples]) / units
 
 
 def _studentised(
-    shifts: np.ndarray, variances: np.ndarray, of_seeds: float, seeds: int
+    errors: np.ndarray, variances: np.ndarray, of_seeds: float, seeds: int
 ) -> Float[np.ndarray, " resamples"]:
-    """Each resample's t statistic, with the seeds' part of its shift and variance drawn anew."""
+    """Each resample's t statistic, with the seeds' part of its error and variance drawn anew."""
     rng, freedom = np.random.default_rng(0), max(seeds - 1, 1)
-    shifts = shifts + rng.normal(0, np.sqrt(of_seeds), len(shifts))
-    variances = variances + of_seeds * rng.chisquare(freedom, len(shifts)) / freedom
+    errors = errors + rng.normal(0, np.sqrt(of_seeds), len(errors))
+    variances = variances + of_seeds * rng.chisquare(freedom, len(errors)) / freedom
     varies = variances > np.finfo(np.float32).eps * np.median(variances).clip(min=0)
-    return shifts[varies] / np.sqrt(variances[varies])
+    return errors[varies] / np.sqrt(variances[varies])
 
 
 def _quantiles(statistics: np.ndarray) -> Float[np.ndarray, "2"]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from rul_jax.analysis.bootstrap import ByUnit, Contrast, VarianceComponents
+from rul_jax.analysis.bootstrap import ByUnit, Candidates, Contrast, VarianceComponents
 from rul_jax.analysis.uncertainty import LEVEL, Interval, share_interval, totals_by_group
 
 
@@ -44,10 +44,12 @@ def measure_gain(
     groups: Int[np.ndarray, " units"] | None = None,
     power: float = 1.0,
     level: float = LEVEL,
+    among: tuple[Candidates, Candidates] | None = None,
 ) -> Gain:
     """Our gain in a metric that is a mean over units, or a ``power`` of one, as RMSE is.
 
-    Units with one number in ``groups`` are not independent, and count as one.
+    Units with one number in ``groups`` are not independent, and count as one. If a side was chosen,
+    give its cross-validated values, and what each side was chosen ``among``.
 
     >>> theirs = np.random.default_rng(0).gamma(4, size=(1, 50))
     >>> np.round(measure_gain(0.9 * theirs, theirs).share, 3).tolist()
@@ -55,9 +57,11 @@ def measure_gain(
     """
     if groups is not None:
         ours, theirs = (totals_by_group(values, groups) for values in (ours, theirs))
-    interval = Contrast(theirs, ours, power).interval(level)
+        among = among and (among[0].grouped(groups), among[1].grouped(groups))
+    among = among and (among[1], among[0])
+    interval = Contrast(theirs, ours, power, among).interval(level)
     assert interval
-    ratio, share, spread = Contrast(theirs, ours, 0), None, None
+    ratio, share, spread = Contrast(theirs, ours, 0, among), None, None
     if logs := ratio.interval(level):
         share = Interval(*(-np.expm1(-power * np.array(logs))).tolist())
         *variances, error = ratio.spread

@@ -35,12 +35,12 @@ def with_baselines(
         outcomes.append(shift.of(sweep, mse))
     done = [*trainers[:1], *shifts]
     outcomes += [_run(method, sweep, points) for method in methods if method not in done]
-    data = sweep.problem.data
-    if is_validated and isinstance(data.train, Fleet):
-        outcomes += [rule(sweep) for rule in rules_for(data.threshold)]
     if is_validated:
         affine = affine_of(mse.rows, mse.predictions, sweep.problem.truth, sweep.scoring)
         outcomes.append(Outcome(*affine))
+    data = sweep.problem.data
+    if is_validated and isinstance(data.train, Fleet):
+        outcomes += [rule(sweep) for rule in rules_for(data.threshold)]
     together = combine(outcomes, sweep.scoring)
     rows = together.rows
     rows["role"] = rows.get("role", pd.Series(None, rows.index, str)).fillna(Role.MODEL.value)

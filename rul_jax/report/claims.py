@@ -64,15 +64,10 @@ def against_mse(results: Results) -> str:
 
     axes = sorted(results.scoring.axes, key=lambda axis: axis != primary)
     late, before = table.val_late[[row, mse]]
-    sentences = [
-        f"Against {baseline}, {', and '.join(map(change, axes))}.",
-        f"It is late {late:.0%} of the time, against {before:.0%}.",
-    ]
-    found = results.versus("MSE", "score", "advised") if primary == "score" else None
-    if found and found.gain.share:
-        sentences += _reversal(results, {baseline: found})
-        sentences += [f"When each fold gets the advice of the others, {finding(found, 'score')}."]
-    return " ".join(sentences)
+    return (
+        f"Against {baseline}, {', and '.join(map(change, axes))}. It is late {late:.0%} of the "
+        f"time, against {before:.0%}."
+    )
 
 
 def verdict(results: Results) -> str:
@@ -137,8 +132,9 @@ def along_the_frontier(results: Results) -> str:
     )
     assert score and rmse
     found = (
-        f"Against a slope and an offset at equal RMSE, {finding(score, 'score')}. At an equal "
-        f"share late, {finding(rmse, 'rmse')}. A positive gain is an improvement."
+        f"When that point is held against a slope and an offset at equal RMSE, "
+        f"{finding(score, 'score')}. At an equal "
+        f"share late, {finding(rmse, 'rmse')}."
     )
     return " ".join([*_reversal(results, {"affine": score}), found])
 

@@ -26,6 +26,8 @@ class Line(NamedTuple):
 
     text: str
     code: str = ""
+    is_detail: bool = False
+    """Whether the page may leave it until after the first screen."""
 
 
 def labels(results: Results) -> str:
@@ -66,9 +68,9 @@ def conclusions(results: Results) -> list[Line]:
         return [*map(Line, [NO_VALIDATION, *caveats(results)])]
     of_losses, of_rules = [Line(*advice(results)), Line(claims.NO_MSE)], []
     if "MSE" in results.baselines:
-        each = (claims.against_mse, claims.verdict, claims.along_the_frontier)
-        of_losses[1:] = (Line(claim(results)) for claim in each)
-        of_rules = [*map(Line, claims.against_rules(results))]
+        of_losses[1:] = map(Line, (claims.against_mse(results), claims.verdict(results)))
+        of_losses.append(Line(claims.along_the_frontier(results), is_detail=True))
+        of_rules = [Line(x, is_detail=not results.best_rule) for x in claims.against_rules(results)]
     ordered = of_rules + of_losses if results.best_rule else of_losses + of_rules
     lines = [Line(claims.fails_on_test(results)), *ordered, *map(Line, caveats(results))]
     return [line for line in lines if line.text]
@@ -115,6 +117,6 @@ def answer(results: Results) -> str:
             paragraphs.append(f"These are the first {_ROWS_SHOWN} of {len(headline)} points.")
         further = tables.uncapped(results), tables.health(results)
         paragraphs += [*(tables.to_text(table) for table in further if len(table)), legend(results)]
-    for text, code in conclusions(results):
+    for text, code, _ in conclusions(results):
         paragraphs.append(f"{text}\n{textwrap.indent(code, '    ')}" if code else text)
     return "\n\n".join(paragraphs)

@@ -169,9 +169,8 @@ def _questions(results: Results) -> Iterator[_Question]:
     for pick in (None,) if results.planned is None else ("planned", "score"):
         yield from (_Question(baseline, pick=pick) for baseline in ("MSE", "shift", "affine"))
     yield _Question("MSE", "rmse")
-    for baseline in ("shift", "affine"):
-        yield _Question(baseline, equal="rmse")
-        yield _Question(baseline, "rmse", equal="late")
+    yield _Question("affine", equal="rmse")
+    yield _Question("affine", "rmse", equal="late")
     yield from (_Question(rule, "rmse", "MSE") for rule in results.rules)
 
 

@@ -18,7 +18,8 @@ from rul_jax.results.table import AFFINE_COLUMNS, Role
 from rul_jax.scoring import METRICS, Predictions, Scoring, Targets, Truth, case_metrics
 
 _BLOCK = 8192  # cases in one call, so that one compilation serves every size
-_FINEST = 1 / 32  # of the first step; the score is then within about 0.01% of its least
+_FIRST_STEP = 1 / 4  # of the errors' standard deviation
+_LAST_STEP = 1 / 128  # after which the score is within about 0.01% of its least
 _MOST_ROUNDS = 64
 _DIGITS = 5  # that advice prints, and so all that a row may have
 
@@ -76,11 +77,37 @@ class Sample(NamedTuple):
 
         return measure
 
+    def around(self, start: Correction, steps: np.ndarray, *, has_slope: bool) -> list[Correction]:
+        """A grid of corrections, at so many times the errors' standard deviation from the start."""
+        pattern = np.array([*itertools.product(steps if has_slope else (0,), steps)])
+        slopes, offsets = _Axes.of(self, start).moved(start, pattern)
+        return [*map(Correction, slopes.tolist(), offsets.tolist())]
+
     def _custom(self, name: str, maps: Correction) -> list[float]:
         drawn = systematic_sample(self.targets.weights, len(self.predictions))
         predictions, targets = self.predictions[drawn], self.targets.values[drawn]
         moved = (Correction(*each).apply(predictions) for each in zip(*maps, strict=True))
         return [self.scoring.custom(name, each.clip(*self.bounds), targets) for each in moved]
+
+
+class _Axes(NamedTuple):
+    """A tilt about the mean prediction and a move, which have nearly separate effects."""
+
+    centre: float
+    spread: float
+    error: float
+
+    @classmethod
+    def of(cls, sample: Sample, correction: Correction) -> "_Axes":
+        clipped = sample.predictions.clip(*sample.bounds).astype(float)
+        errors = correction.apply(sample.predictions).clip(*sample.bounds) - sample.targets.values
+        return cls(clipped.mean(), clipped.std() or math.inf, errors.std())
+
+    def moved(self, start: Correction, steps: Float[np.ndarray, "maps 2"]) -> Correction:
+        """By steps whose size is a share of the errors' standard deviation."""
+        tilts, moves = self.error * steps.T
+        slopes = tilts / self.spread
+        return Correction(start.slope + slopes, start.offset + moves - slopes * self.centre)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -120,27 +147,23 @@ def fit(
     """
     limit = limit or Limit(metric, math.inf)
     measure = sample.metrics(metric, limit.metric)
-    clipped = sample.predictions.clip(*sample.bounds).astype(float)
-    errors = clipped - sample.targets.values
-    centre, spread = clipped.mean(), clipped.std() or math.inf
-
-    def corrections(tilts: Any, moves: Any) -> Correction:
-        """Both arguments are lengths of time, and they have nearly separate effects."""
-        return Correction(1 + tilts / spread, moves - tilts * centre / spread)
+    bias = np.median(sample.predictions.clip(*sample.bounds) - sample.targets.values)
+    point, step = Correction(offset=-float(bias)), _FIRST_STEP
+    axes = _Axes.of(sample, point)
 
     # The current point comes first, so that it wins a tie.
     reach = (0, -1, 1) if limit.value == math.inf else (0, -0.5, 0.5, -1, 1)
     pattern = np.array([*itertools.product(reach if has_slope else (0,), reach)])
-    point, step = np.array([0, -np.median(errors)]), 1.0
     for _ in range(_MOST_ROUNDS):
-        tried = point + step * errors.std() / 4 * pattern
-        values, limited = measure(corrections(*tried.T))
+        tried = axes.moved(point, step * pattern)
+        values, limited = measure(tried)
         excess = np.maximum(limited - limit.value, 0)
         best = np.lexsort((values, excess))[0]
-        point, step = tried[best], step if np.abs(pattern[best]).max() == 1 else step / 2
-        if step < _FINEST:
+        point = Correction(tried.slope[best], tried.offset[best])
+        step /= 1 if np.abs(pattern[best]).max() == 1 else 2
+        if step < _LAST_STEP:
             break
-    rounded = Correction(*(float(f"{x:.{_DIGITS}g}") for x in corrections(*point)))
+    rounded = Correction(*(float(f"{x:.{_DIGITS}g}") for x in point))
     return Fitted(rounded, (excess[best], values[best]))
 
 

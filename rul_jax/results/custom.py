@@ -1,5 +1,7 @@
 """A metric of the user's, unit by unit, although its function may return just one number."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
@@ -28,17 +30,31 @@ def unit_means(split: Split, metric: str, row: int, *, clipped: bool = False) ->
     return means if np.isclose(means.mean(), of(seeds, drawn), rtol=1e-6, atol=0) else None
 
 
+def mean_by_unit(
+    split: Split, metric: str, rows: Sequence[int], *, clipped: bool = False
+) -> Float[np.ndarray, "rows units"] | None:
+    """Several rows' `unit_means`, averaged over the seeds."""
+    found = []
+    for row in rows:
+        means = unit_means(split, metric, row, clipped=clipped)
+        if means is None:
+            return None
+        found.append(means.mean(0))
+    return np.array(found)
+
+
 def pseudo_values(split: Split, metric: str, groups: np.ndarray) -> ByUnit:
     """Tukey's jackknife of the first row over ``groups`` of units, which stands in for means."""
     count, seeds = groups.max() + 1, split.predictions[0]
 
     def on(units: np.ndarray) -> np.ndarray:
-        return np.hstack([split.alone(seed[None]).values(metric, [0], units) for seed in seeds])
+        drawn = split.cases.evenly(units)
+        labels = split.cases.targets[drawn]
+        return np.array([split.scoring.custom(metric, seed[..., drawn], labels) for seed in seeds])
 
     left_out = np.stack([on(groups != group) for group in range(count)], axis=1)
     values = (count - 1) * (left_out.mean(1, keepdims=True) - left_out)
-    by_seed = on(groups >= 0)
-    return values + (by_seed - by_seed.mean() + split.values(metric, [0], groups >= 0))[:, None]
+    return values + on(groups >= 0)[:, None]
 
 
 def jackknife_groups(groups: np.ndarray) -> np.ndarray:

@@ -1,17 +1,28 @@
 """The test of one way of predicting against another, which every comparison goes through."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from rul_jax.analysis import Gain, measure_gain
-from rul_jax.analysis.bootstrap import ByUnit
+from rul_jax.analysis.bootstrap import ByUnit, Candidates
 from rul_jax.analysis.uncertainty import LEVEL
 from rul_jax.results.affine import Correction
-from rul_jax.results.custom import jackknife_groups, pseudo_values, unit_means
+from rul_jax.results.custom import jackknife_groups, mean_by_unit, pseudo_values, unit_means
 from rul_jax.results.splits import FEW_FAILURES, Split, power_of
 
 _FEW_FOR_THE_SCORE = 20  # a smaller sample too often lacks the units that weigh most in it
+
+
+class Choice(NamedTuple):
+    """Some rows of a split, and the values by which one of them is chosen. See `Candidates`."""
+
+    split: Split
+    rows: Sequence[int]
+    criterion: Float[np.ndarray, "rows units"]
+    excess: Float[np.ndarray, "rows units"] | float = 0.0
 
 
 class Side(NamedTuple):
@@ -23,6 +34,17 @@ class Side(NamedTuple):
     """The row of the results that the same choice falls on, when all units make it."""
     correction: Correction | None = None
     """Likewise the slope and the offset, for a baseline that has them."""
+    choice: Choice | None = None
+
+    def candidates(self, metric: str, own: ByUnit, units: np.ndarray) -> Candidates:
+        """With the ``units`` in that order. ``own`` holds this side's values in the metric."""
+        if self.choice is None:
+            return Candidates.lone(own)
+        split, rows, criterion, excess = self.choice
+        values = mean_by_unit(split, metric, rows, clipped=True)
+        if values is None:
+            return Candidates.lone(own)
+        return Candidates(*(x[:, units] for x in (values, criterion, excess + 0 * criterion)))
 
 
 class Tail(NamedTuple):
@@ -68,19 +90,15 @@ def fewest_failures(metric: str) -> int:
 
 def assess_gain(ours: Side, theirs: Side, metric: str, level: float = LEVEL) -> GainTest:
     """Our gain in any metric; the score is clipped. The two sides' cases must `Cases.match`."""
-    splits, failures = (ours.split, theirs.split), ours.split.cases.failures
-    first, second, groups = _paired(*splits, metric)
-    if first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=0):
-        second = first  # the same errors, summed in another order
     with np.errstate(invalid="ignore", over="ignore"):
-        gain = measure_gain(first, second, groups=groups, power=power_of(metric), level=level)
+        gain = _gain(ours, theirs, metric, level)
 
-    reason = None
+    reason, failures = None, ours.split.cases.failures
     if failures < (fewest := fewest_failures(metric)):
         gain = gain._replace(interval=None, share=None)
         reason = f"an interval takes {fewest} failures, and there are {failures}"
     tails = None
-    if metric == "score" and any(split.beyond_clip(0) for split in splits):
+    if metric == "score" and any(side.split.beyond_clip(0) for side in (ours, theirs)):
         tails = _tail(ours.split), _tail(theirs.split)
     return GainTest(gain, reason, ours.row, theirs.row, theirs.correction, tails)
 
@@ -89,13 +107,21 @@ def _tail(split: Split) -> Tail:
     return Tail(split.beyond_clip(0), split.value("score", 0))
 
 
-def _paired(ours: Split, theirs: Split, metric: str) -> tuple[ByUnit, ByUnit, np.ndarray | None]:
-    """Both sides' values in one order, and which of those are to be resampled together."""
-    groups, place = ours.cases.groups, ours.cases.match(theirs.cases)
+def _gain(ours: Side, theirs: Side, metric: str, level: float) -> Gain:
+    groups, place = ours.split.cases.groups, ours.split.cases.match(theirs.split.cases)
     assert place is not None
-    first, second = (unit_means(split, metric, 0, clipped=True) for split in (ours, theirs))
-    if first is not None and second is not None:
-        return first, second[:, place], groups
-    groups = jackknife_groups(groups)
-    first = pseudo_values(ours, metric, groups)
-    return first, pseudo_values(theirs, metric, groups[np.argsort(place)]), None
+    first, second = (unit_means(side.split, metric, 0, clipped=True) for side in (ours, theirs))
+    if first is None or second is None:
+        groups = jackknife_groups(groups)
+        first = pseudo_values(ours.split, metric, groups)
+        second = pseudo_values(theirs.split, metric, groups[np.argsort(place)])
+        return measure_gain(first, second, level=level)
+
+    second, among = second[:, place], None
+    if first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=0):
+        second = first  # the same errors, summed in another order
+    elif ours.choice or theirs.choice:
+        in_order = np.arange(len(place))
+        among = ours.candidates(metric, first, in_order), theirs.candidates(metric, second, place)
+    power = power_of(metric)
+    return measure_gain(first, second, groups=groups, power=power, level=level, among=among)

@@ -9,7 +9,7 @@ import pandas as pd
 from rul_jax.analysis.risk import certified, units_to_certify
 from rul_jax.analysis.uncertainty import totals_by_group
 from rul_jax.errors import InputError
-from rul_jax.results.custom import unit_means
+from rul_jax.results.custom import mean_by_unit
 from rul_jax.results.splits import Source, Split, power_of
 from rul_jax.scoring import METRICS
 
@@ -70,15 +70,11 @@ def _excess(split: Split, metric: str, limit: float, rows: pd.Index) -> tuple[np
 
 
 def _by_group(split: Split, metric: str, rows: pd.Index) -> np.ndarray:
-    return totals_by_group(_by_unit(split, metric, rows), split.cases.groups)
-
-
-def _by_unit(split: Split, metric: str, rows: pd.Index) -> np.ndarray:
     is_known = metric in (*METRICS, *split.scoring.metrics)
-    each = [unit_means(split, metric, row) if is_known else None for row in rows]
-    if any(means is None for means in each):
+    values = mean_by_unit(split, metric, rows.tolist()) if is_known else None
+    if values is None:
         raise InputError(f"a guarantee needs a mean over capped labels, which {metric} is not")
-    return np.mean(np.array(each), 1)
+    return totals_by_group(values, split.cases.groups)
 
 
 def _highest(split: Split, metric: str) -> float:

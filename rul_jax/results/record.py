@@ -139,10 +139,10 @@ class Record:
 
         found = {}
         for name, (predictions, cases) in singles.items():
+            single = Split(predictions, cases, self.scoring)
             if name == "validation" or self._has_test_members:
-                found[name, "single"] = Split(predictions, cases, self.scoring)
-            ensemble = predictions.mean((1, 2), keepdims=True)
-            found[name, "ensemble"] = Split(ensemble, cases, self.scoring)
+                found[name, "single"] = single
+            found[name, "ensemble"] = single.ensemble
         return found
 
     def to_frame(self) -> pd.DataFrame:

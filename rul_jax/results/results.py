@@ -14,11 +14,21 @@ from rul_jax import analysis
 from rul_jax.errors import InputError, require, require_known, short
 from rul_jax.results import crossfit
 from rul_jax.results.affine import Correction
-from rul_jax.results.inference import GainTest, Side, assess_gain
+from rul_jax.results.custom import mean_by_unit
+from rul_jax.results.inference import Choice, GainTest, Side, assess_gain
 from rul_jax.results.limits import LimitUnmet, best_certified, best_within
-from rul_jax.results.picks import advise, at_scoring_scales, ends_and_knee, rescored
+from rul_jax.results.picks import advise, at_scoring_scales
 from rul_jax.results.record import NO_VALIDATION, Record
-from rul_jax.results.table import TRAINED, Role, compared, spelt, valid, varying, with_frontier
+from rul_jax.results.table import (
+    CORRECTED,
+    TRAINED,
+    Role,
+    compared,
+    spelt,
+    valid,
+    varying,
+    with_frontier,
+)
 from rul_jax.scoring import METRICS, evaluate
 from rul_jax.settings import require_confidence
 
@@ -95,7 +105,9 @@ class Results(Record):
         """The best row on each axis, by that axis's name; the ``knee``; and maybe ``limit``."""
         if not self.is_validated:
             return {}
-        picks = ends_and_knee(self.candidates, self.scoring)
+        front = self.frontier
+        places = [0, -1, analysis.knee(front[self.scoring.columns].to_numpy())]
+        picks = dict(zip([*self.scoring.axes, "knee"], front.index[places].tolist(), strict=True))
         if self.scoring.max_late is not None:
             with contextlib.suppress(LimitUnmet):
                 picks["limit"] = self.row("limit")
@@ -153,15 +165,10 @@ class Results(Record):
 
         Where the score is no axis, it is the default pick, unless the shift is better on both.
         """
-        return self._advise(self.validation.cases.folds >= 0)
-
-    def _advise(self, units: crossfit.Mask) -> int:
-        rows = valid(self.table, *(role for role in Role if role != Role.RULE))
-        rows = rescored(rows, self.validation, self.scoring.axes, units)
-        if "score" in self.scoring.axes:
-            return advise(rows, self.validation, units, self._planned_rows)
-        pick = ends_and_knee(rows[rows.candidate], self.scoring)[self.scoring.primary]
-        shift, axes = self.baselines.get("shift", pick), rows[self.scoring.columns]
+        split, pick = self.validation, self.row()
+        if self.scoring.primary == "score":
+            return advise(valid(self.table, *TRAINED, *CORRECTED), split, self.planned)
+        shift, axes = self.baselines.get("shift", pick), self.table[self.scoring.columns]
         return shift if (axes.loc[shift] < axes.loc[pick]).all() else pick
 
     @property
@@ -220,7 +227,7 @@ class Results(Record):
         """A pick's gain over a baseline on the validation units, in any metric.
 
         By default the pick is the `planned` point, or with none the trained candidate with the
-        lowest score. Whatever labels choose, each fold gets the choice of the other folds.
+        lowest score. Each fold gets the shift, affine or lowest metric that the other folds choose.
         With ``equal``, a shift or affine is the best that is no worse than the pick in that metric.
         ``None`` is returned if either side is missing.
         """
@@ -265,13 +272,16 @@ class Results(Record):
         }
         if pick in pools:
             return self._lowest_score(pools[pick]) if pools[pick] else None
-        row, rule = self.row(pick), self._rule(str(pick))
-        split = self.validation
-        return crossfit.cross_fitted(split, rule, row) if rule else crossfit.as_given(split, row)
+        row, choice = self.row(pick), self._choice(str(pick))
+        return (
+            crossfit.cross_fitted(choice, row)
+            if choice
+            else crossfit.as_given(self.validation, row)
+        )
 
     def _lowest_score(self, rows: list[int]) -> Side:
         split = self.validation
-        side = crossfit.cross_fitted(split, crossfit.best(split, "score", rows, clipped=True))
+        side = crossfit.cross_fitted(crossfit.lowest(split, "score", rows, clipped=True))
         point = self.table.loc[side.row]
         return side._replace(correction=Correction.of(point)) if point.role == Role.SHIFT else side
 
@@ -279,20 +289,14 @@ class Results(Record):
         models = valid(self.table, Role.MSE).index.tolist()
         return crossfit.corrected(self, models, role, metric, *equal) if models else None
 
-    def _rule(self, pick: str) -> crossfit.Rule | None:
-        """How some of the units would make a pick; ``None`` for a row that is taken as given."""
-        split, scoring = self.validation, self.scoring
-
-        def on(units: crossfit.Mask, *metrics: str) -> pd.DataFrame:
-            return rescored(self.candidates, split, metrics, units)
-
-        if pick in (*scoring.axes, "knee"):
-            return lambda units: ends_and_knee(on(units, *scoring.axes), scoring)[pick]
-        if pick in (*METRICS, *scoring.metrics):
-            return lambda units: int(on(units, pick)[f"val_{pick}"].idxmin())
+    def _choice(self, pick: str) -> Choice | None:
+        """That of a pick which is the lowest in some mean. Any other is taken as given."""
+        split, rows = self.validation, self.candidates.index.tolist()
         if pick == "MSE":
-            return crossfit.best(split, "rmse", valid(self.table, Role.MSE).index.tolist())
-        return self._advise if pick == "advised" else None
+            return crossfit.lowest(split, "rmse", valid(self.table, Role.MSE).index.tolist())
+        is_at_hand = pick in METRICS or self.scoring.metrics.get(pick)
+        criterion = mean_by_unit(split, pick, rows) if is_at_hand else None
+        return None if criterion is None else Choice(split, rows, criterion)
 
     @property
     def gain(self) -> analysis.Interval | None:

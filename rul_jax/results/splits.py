@@ -142,6 +142,10 @@ class Cases:
         has_labels = np.bincount(self.unit, self.weights) > 0
         return others | ~(others & has_labels).any(1, keepdims=True)
 
+    def with_folds_of(self, other: "Cases") -> "Cases":
+        """In the folds that the same units have among other cases, which must `match`."""
+        return replace(self, folds=other.folds[self.match(other)])
+
     def shares(self, values: Float[np.ndarray, " cases"]) -> Float[np.ndarray, " units"]:
         """Each unit's part of the weighted mean over cases, which is the mean of these."""
         return np.bincount(self.unit, self.weights * values) * len(self.ids) / len(self.unit)
@@ -241,17 +245,6 @@ class Split:
         """One row's metric, with the score as a mean."""
         return float(self.by_unit(metric)[row].mean() ** power_of(metric))
 
-    def values(
-        self, metric: str, rows: Any, units: Bool[np.ndarray, " units"], *, clipped: bool = False
-    ) -> Float[np.ndarray, " rows"]:
-        """Any metric of some rows, on some of the units."""
-        if metric not in METRICS:
-            drawn = self.cases.evenly(units)
-            custom = partial(self.scoring.custom, metric, targets=self.cases.targets[drawn])
-            return np.array([custom(self.predictions[row][..., drawn]) for row in rows])
-        total = self.by_unit(metric, clipped=clipped)[rows][..., units].mean(1).sum(1)
-        return (total / (self.weight_of(metric)[units].sum() or 1)) ** power_of(metric)
-
     def weight_of(self, metric: str) -> Float[np.ndarray, " units"]:
         """What `by_unit` would be if the metric were 1 in every case."""
         late_weights = self.scoring.weighted(self.cases.rul, self.cases.weights).late_weights
@@ -265,6 +258,11 @@ class Split:
         """How many of one row's errors the clipped score cuts short."""
         is_beyond = np.abs(self.errors(row)) > self.scoring.clip_error
         return int(np.count_nonzero(is_beyond & (self.cases.weights > 0)))
+
+    @property
+    def ensemble(self) -> "Split":
+        """The same rows, each as the mean of its members."""
+        return replace(self, predictions=self.predictions.mean((1, 2), keepdims=True))
 
     def alone(self, predictions: Float[np.ndarray, "seeds repeats cases"]) -> "Split":
         """The same cases, with just one row of predictions."""

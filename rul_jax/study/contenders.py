@@ -40,15 +40,19 @@ class Entry:
         made = self.results.how_made(self.rows.index[0])
         return {name: value for name, value in made.items() if name not in _NOT_OF_A_MODEL}
 
-    def affine(self, metric: str) -> Side:
-        """Its own MSE model, with a slope and an offset that the other folds fitted."""
+    def affine(self, metric: str) -> dict[str, Side]:
+        """Its MSE model with the other folds' slope and offset, as single models and ensemble."""
         if metric not in self._affine:
             models = valid(self.rows, Role.MSE).index.tolist()
-            self._affine[metric] = corrected(self.results, models, Role.AFFINE, metric)
+            side = corrected(self.results, models, Role.AFFINE, metric)
+            assert side.choice
+            choice = side.choice._replace(split=side.choice.split.ensemble)
+            ensemble = side._replace(split=side.split.ensemble, choice=choice)
+            self._affine[metric] = {"single": side, "ensemble": ensemble}
         return self._affine[metric]
 
     @cached_property
-    def _affine(self) -> dict[str, Side]:
+    def _affine(self) -> dict[str, dict[str, Side]]:
         return {}
 
     def setting(self, name: str) -> str:

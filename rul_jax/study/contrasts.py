@@ -14,6 +14,7 @@ from rul_jax.errors import require, require_known
 from rul_jax.results import crossfit
 from rul_jax.results.inference import GainTest, Side, assess_gain
 from rul_jax.results.record import VIEWS
+from rul_jax.results.results import Results
 from rul_jax.results.splits import Split
 from rul_jax.results.table import Role, spelt, valid, varying
 from rul_jax.study.contenders import Entry, Panel, pairs
@@ -63,19 +64,19 @@ class Contender(NamedTuple):
         """Its results' predictions in that view, if there are any."""
         return self.entry.results.splits.get(view)
 
-    def side(self, view: View, pick: str) -> Side:
-        """On the units that made the choice, each fold gets that of the other folds."""
+    def side(self, view: View, pick: str, like: Results) -> Side:
+        """On the units that made the choice, each fold gets that of the other folds.
+
+        Both sides take the folds of one of them, or else even equal results would choose unalike.
+        """
         results = self.entry.results
         if view[0] == "test":
             return crossfit.as_given(results.splits[view], self.row)
-        single = results.validation
         if self.loss == AFFINE:
-            side = self.entry.affine(pick)
-        else:
-            side = crossfit.cross_fitted(single, crossfit.best(single, pick, self.rows), self.row)
-        if view[1] == "single":
-            return side
-        return side._replace(split=single.alone(side.split.predictions[0].mean(0, keepdims=True)))
+            return self.entry.affine(pick)[view[1]]
+        choice = crossfit.lowest(results.validation, pick, self.rows)
+        in_view = choice._replace(split=results.splits[view])
+        return crossfit.cross_fitted(in_view, self.row, like.validation.cases)
 
 
 def contenders_of(entry: Entry, pick: str) -> list[Contender]:
@@ -191,7 +192,8 @@ def _rows(matches: list[_Match], view: View, pick: str, can_pool: bool) -> Itera
             continue
         row = _value_row(match, view, metric)
         if match.theirs and id(match) in paired:
-            ours, theirs = (each.side(view, pick) for each in (match.ours, match.theirs))
+            like = match.theirs.entry.results
+            ours, theirs = (each.side(view, pick, like) for each in (match.ours, match.theirs))
             tests[id(match), metric] = found = assess_gain(ours, theirs, metric, level)
             row |= _gain(found, match.theirs, view, metric)
         yield row | _about(view, metric, level if "verdict" in row else np.nan)

@@ -108,7 +108,8 @@ def _per_row(values: np.ndarray, sizes: np.ndarray) -> Interval:
     logs = Contrast(values, sizes, power=0).interval()
     if logs is None:
         return Interval(*np.clip(_signed(values, sizes), 0, None))
-    return Interval(*np.exp(np.minimum(logs, np.log(np.finfo(np.float32).max))))
+    factors = np.exp(np.minimum(np.subtract(logs, logs.estimate), np.log(np.finfo("f4").max)))
+    return Interval(*factors).times(values.mean())
 
 
 def _signed(values: np.ndarray, sizes: np.ndarray) -> Interval:

@@ -84,16 +84,19 @@ class Sweep:
 
     def prepare(self, task: Task) -> Work:
         """The first half of `map`. Compilation goes on in the background."""
-        if task.fresh:
-            first = self._initialising(task.name, task.fresh)
-            work = self.prepare(task._replace(starts=first.results, fresh=None))
-            work.first = first
-            return work
         folds = self.problem.folds.count
         sizes = np.bincount(task.groups)
         whole = Shape(len(sizes), int(sizes.max()), folds, self.seeds)
         plan = self._plan(task, whole)
         require_fit(task.size * folds * self.seeds, self.memory_needed(task, plan))
+        if not task.fresh:
+            return self._planned(task, whole, plan)
+        first = self._initialising(task.name, task.fresh)
+        work = self._planned(task._replace(starts=first.results, fresh=None), whole, plan)
+        work.first = first
+        return work
+
+    def _planned(self, task: Task, whole: Shape, plan: Shape) -> Work:
         blocks = cut_blocks(task.groups, whole, plan)
         layout = Layout(blocks, blocks[0], self.seeds)
         warm_start = self.warm_start.get(task.name)
