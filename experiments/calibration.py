@@ -18,12 +18,19 @@ from scipy import stats
 
 import rul_jax as rj
 from experiments.common import Table, main
-from experiments.populations import SEEDS, Population, outcomes, resampled, unit_scores
+from experiments.populations import (
+    SEEDS,
+    Population,
+    equal_comparisons_hold,
+    outcomes,
+    resampled,
+    unit_scores,
+)
 from rul_jax.compilations import keep_compilations
 
 FRESH, CUTS = 2000, 16
 SIZES = (20, 30, 50, 100)
-SWEEPS, STUDIES = 40, 400  # of each kind
+SWEEPS, STUDIES = 40, 200  # of each kind
 
 
 class Kind(NamedTuple):
@@ -135,8 +142,9 @@ def population(name: str) -> Population:
 
 
 def resample_trials(name: str) -> list[dict[str, bool]]:
-    rng = np.random.default_rng(4)
-    return [resampled(population(name), SIZES[n % len(SIZES)], rng) for n in range(STUDIES)]
+    rng, everyone = np.random.default_rng(5), population(name)
+    studies = (everyone.study(SIZES[n % len(SIZES)], rng) for n in range(STUDIES))
+    return [resampled(x, everyone) | dict(equal_comparisons_hold(x, everyone)) for x in studies]
 
 
 def sweep_trials(name: str) -> list[dict[str, bool]]:

@@ -94,6 +94,23 @@ def outcomes(study: rj.Results, predict, targets: np.ndarray) -> dict[str, bool]
     return dict([*intervals_hold(study, predict, targets), *limits_hold(study, predict, targets)])
 
 
-def resampled(population: Population, units: int, rng: np.random.Generator) -> dict[str, bool]:
-    study = population.study(units, rng)
+def equal_comparisons_hold(study: rj.Results, population: Population) -> Iterator[tuple[str, bool]]:
+    """The same for the comparisons along the frontier, whose baseline is not a row."""
+
+    def value(metric: str, predictions: np.ndarray) -> float:
+        if metric == "rmse":
+            return np.sqrt(np.mean((predictions - population.targets) ** 2))
+        return unit_scores(predictions, population.targets, study.scoring).mean()
+
+    for metric, equal in (("score", "rmse"), ("rmse", "late")):
+        found = study.versus("affine", metric, equal=equal)
+        ours = value(metric, population.of_row(study, found.row))
+        theirs = value(metric, found.correction.apply(population.predictions[0]))
+        yield (
+            f"equal {equal}",
+            bool(found.gain.share.low <= 1 - ours / theirs <= found.gain.share.high),
+        )
+
+
+def resampled(study: rj.Results, population: Population) -> dict[str, bool]:
     return outcomes(study, lambda row: population.of_row(study, row), population.targets)

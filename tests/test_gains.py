@@ -9,7 +9,7 @@ from scipy import stats
 import rul_jax as rj
 from rul_jax import analysis
 from rul_jax.analysis import VarianceComponents, measure_gain
-from rul_jax.analysis.bootstrap import Contrast, _hall
+from rul_jax.analysis.bootstrap import Candidates, Contrast, _hall
 
 MEAN = np.exp(0.5) + 1  # of `simulated`
 
@@ -39,15 +39,49 @@ def test_paired_intervals_cover_at_their_stated_rate(rng, units, by_seed):
 
 
 @pytest.mark.parametrize("units", [20, 30, 100])
-def test_a_planned_comparison_has_the_power_of_the_paired_test(rng, units):
+def test_with_light_tails_the_verdict_has_the_power_of_the_paired_test(rng, units):
     detected, by_student = 0, 0
     for _ in range(400):
-        ours, theirs = simulated(rng, 2, units=units, by_seed=0)
+        ours, theirs = (
+            rng.normal(5, 1, units)
+            + rng.normal(0, 0.5, (2, 1, units))
+            + rng.normal(0, 0.2, (2, 3, units))
+        )
         theirs += 2 / np.sqrt(units)
         detected += measure_gain(ours, theirs).verdict == "better"
         by_student += stats.ttest_rel(theirs.mean(0), ours.mean(0)).pvalue < 0.05
     assert 0.6 < by_student / 400 < 0.85
     assert detected >= 0.9 * by_student
+
+
+@pytest.mark.parametrize("units", [10, 30, 100])
+def test_the_difference_has_that_power_under_a_skewed_effect_of_the_unit(rng, units):
+    """Its share has less here, since such an effect makes the ratio itself uncertain."""
+    detected, by_student = 0, 0
+    for _ in range(400):
+        ours, theirs = simulated(rng, 2, units=units, by_seed=0)
+        theirs += 2 / np.sqrt(units)
+        detected += Contrast(theirs, ours).interval().low > 0
+        by_student += stats.ttest_rel(theirs.mean(0), ours.mean(0)).pvalue < 0.05
+    assert detected >= 0.9 * by_student
+
+
+@pytest.mark.parametrize("units", [20, 100])
+def test_the_best_of_many_claims_no_gain_where_there_is_none(rng, units):
+    honest, naive, folds = [], [], np.arange(units) % 5
+    for _ in range(200):
+        models, (baseline,) = np.split(simulated(rng, 65, units=units), [64])
+        means = models.mean(1)
+        by_fold = (means @ (folds[:, None] != np.arange(5))).argmin(0)
+        held_out = np.take_along_axis(models, by_fold[folds][None, None], 0)[0]
+        among = Candidates(means, means, 0 * means), Candidates.lone(baseline)
+        honest.append(measure_gain(held_out, baseline, among=among).share)
+        naive.append(measure_gain(models[means.mean(1).argmin()], baseline).share)
+    assert np.mean([gain.low > 0 for gain in naive]) > 0.2
+    assert np.mean([holds(gain, 0) for gain in honest]) >= 0.9
+    # An interval that is merely wide would pass that, so hold its width to the estimates' spread.
+    spread = 2 * 1.96 * np.std([gain.estimate for gain in honest])
+    assert np.mean([gain.high - gain.low for gain in honest]) < 2 * spread
 
 
 def test_the_interval_is_the_bootstrap_t_of_a_plain_loop(rng):

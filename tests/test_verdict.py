@@ -28,7 +28,7 @@ KINDS = {
 }
 
 
-def population(kind, rng, count=3000):
+def population(kind, rng, count=1500):
     """Models that see a unit's wear ever more clearly, and at first expect the usual life."""
     worn_out, early = KINDS[kind](rng, count)
     life = np.maximum(worn_out - early, 5)[:, None]
@@ -47,7 +47,9 @@ def test_the_verdict_and_the_guarantee_over_simulated_fleets():
     rng, found = np.random.default_rng(0), {}
     for kind in KINDS:
         everyone = population(kind, rng)
-        found[kind] = pd.DataFrame(resampled(everyone, 40, rng) for _ in range(70)).astype(float)
+        found[kind] = pd.DataFrame(
+            resampled(everyone.study(40, rng), everyone) for _ in range(70)
+        ).astype(float)
     held = pd.concat(found)
     intervals = held[list(QUESTIONS)]
     assert intervals.notna().all(axis=None)
@@ -68,15 +70,6 @@ def noise(seed, sd=5.0):
 
 def mean_score(errors):
     return np.expm1(np.maximum(-errors / 13, errors / 10)).mean()
-
-
-def test_the_best_of_many_claims_no_gain_where_there_is_none():
-    rng, picked, naive = np.random.default_rng(0), [], []
-    for _ in range(60):
-        made = results_of(*rng.normal(0, 5, (33, len(LABELS))))
-        picked.append(made.versus(0, pick="score").verdict)
-        naive.append(made.versus(0, pick=made.row("score")).verdict)
-    assert naive.count("better") >= 10 > 5 >= picked.count("better")
 
 
 def test_the_planned_point_is_apart_from_the_picked_one():

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from rul_jax.results.affine import Correction, Limit, Sample, bounds_of, fit
 from rul_jax.results.custom import mean_by_unit
@@ -15,6 +16,19 @@ from rul_jax.results.splits import Cases, Split
 from rul_jax.results.table import Role, valid, variant_of
 
 _NEARBY = np.linspace(-3, 3, 9)  # standard errors, within which a resample's fit is looked for
+
+
+class Equal(NamedTuple):
+    """A second metric, in which a baseline may be no worse than the other side."""
+
+    metric: str
+    ours: Side
+
+    def limit_on(self, units: Bool[np.ndarray, " units"]) -> Limit:
+        """What the other side has on some of the units."""
+        split = self.ours.split
+        own = _Unclipped(split.predictions[0], (-np.inf, np.inf), split).on(units)
+        return Limit(self.metric, own.metrics(self.metric)(Correction([1.0], [0.0])).item())
 
 
 def as_given(split: Split, row: int) -> Side:
@@ -32,8 +46,7 @@ def cross_fitted(choice: Choice, row: int | None = None, like: Cases | None = No
         return as_given(split, int(rows[0]))
     cases = split.cases.with_folds_of(like) if like else split.cases
     by_fold = rows[(choice.criterion @ cases.other_folds.T).argmin(0)]
-    chosen = by_fold[cases.folds[cases.unit]]
-    predictions = np.take_along_axis(split.predictions, chosen[None, None, None], 0)[0]
+    predictions = _for_each_fold(split.predictions, by_fold, cases)
     overall = int(rows[choice.criterion.mean(1).argmin()]) if row is None else row
     return Side(split.alone(predictions), overall, choice=choice)
 
@@ -43,62 +56,60 @@ def lowest(split: Split, metric: str, rows: Sequence[int], *, clipped: bool = Fa
     return Choice(split, rows, split.by_unit(metric, clipped=clipped)[rows].mean(1))
 
 
+class _Unclipped(NamedTuple):
+    """An MSE model's raw validation predictions."""
+
+    predictions: Float[np.ndarray, "seeds 1 cases"]
+    bounds: tuple[float, float]
+    split: Split
+
+    @classmethod
+    def of(cls, record: Record, row: int) -> "_Unclipped":
+        table = record.table
+        raw = record.unclipped[table.index[table.role == Role.MSE].get_loc(row)]
+        bounds = bounds_of(table.loc[row], record.scoring)
+        return cls(raw.reshape(len(raw), 1, -1), bounds, record.validation)
+
+    def on(self, units: Bool[np.ndarray, " units"]) -> Sample:
+        cases, scoring = self.split.cases, self.split.scoring
+        targets = scoring.weighted(cases.rul, cases.weights)
+        return Sample.of(self.predictions, targets, units[cases.unit], scoring, self.bounds)
+
+    def moved(self, correction: Correction) -> Float[np.ndarray, "seeds 1 cases"]:
+        return correction.apply(self.predictions).clip(*self.bounds)
+
+
 def corrected(
-    record: Record,
-    models: Sequence[int],
-    role: Role,
-    metric: str,
-    equal: tuple[str, Side] | None = None,
+    record: Record, models: Sequence[int], role: Role, metric: str, equal: Equal | None = None
 ) -> Side:
-    """The best of some MSE models with a shift or affine, fitted for a metric on the other folds.
-
-    With ``equal``, it may be no worse than another side in a second metric.
-    """
-    split, has_slope = record.validation, role == Role.AFFINE
-    cases, scoring = split.cases, split.scoring
-    targets = scoring.weighted(cases.rul, cases.weights)
-
-    def sample(row: int, units: Bool[np.ndarray, " units"]) -> Sample:
-        raw, bounds = _unclipped(record, row)
-        return Sample.of(raw, targets, units[cases.unit], scoring, bounds)
+    """The best of some MSE models, with a shift or affine that the other folds fit."""
+    split, cases, has_slope = record.validation, record.validation.cases, role == Role.AFFINE
+    raw, everyone = {row: _Unclipped.of(record, row) for row in models}, cases.folds >= 0
 
     def fit_on(units: Bool[np.ndarray, " units"]) -> tuple[int, Correction]:
-        limit = None
-        if equal:
-            name, ours = equal
-            own = Sample.of(ours.split.predictions, targets, units[cases.unit], scoring)
-            limit = Limit(name, own.metrics(name)(Correction([1.0], [0.0])).item())
-        fits = {row: fit(sample(row, units), metric, limit, has_slope=has_slope) for row in models}
+        limit = equal.limit_on(units) if equal else None
+        fits = {row: fit(raw[row].on(units), metric, limit, has_slope=has_slope) for row in models}
         row = min(fits, key=lambda row: fits[row].rank)
         return row, fits[row].correction
 
     with ThreadPoolExecutor() as pool:
-        (row, correction), *by_fold = pool.map(fit_on, [cases.folds >= 0, *cases.other_folds])
-    each = np.stack([_moved(record, *found) for found in by_fold])
-    predictions = np.take_along_axis(each, cases.folds[cases.unit][None, None, None], 0)[0]
+        (row, correction), *by_fold = pool.map(fit_on, [everyone, *cases.other_folds])
+    each = np.stack([raw[chosen].moved(fitted) for chosen, fitted in by_fold])
+    held_out = split.alone(_for_each_fold(each, np.arange(len(each)), cases))
 
     steps = _NEARBY / np.sqrt(cases.groups.max() + 1)
-    nearby = sample(row, cases.folds >= 0).around(correction, steps, has_slope=has_slope)
-    others = replace(split, predictions=np.stack([_moved(record, row, x) for x in nearby]))
-    choice = _choice(others, metric, equal)
-    return Side(
-        split.alone(predictions), _nearest(record, row, role, correction), correction, choice
-    )
+    nearby = raw[row].on(everyone).around(correction, steps, has_slope=has_slope)
+    others = replace(split, predictions=np.stack([*map(raw[row].moved, nearby)]))
+    stands_for = _nearest(record, row, role, correction)
+    return Side(held_out, stands_for, correction, _choice(others, metric, equal))
 
 
-def _unclipped(record: Record, mse: int) -> tuple[np.ndarray, tuple[float, float]]:
-    """An MSE model's raw predictions, in the shape of a split's row; and their bounds."""
-    table = record.table
-    raw = record.unclipped[table.index[table.role == Role.MSE].get_loc(mse)]
-    return raw.reshape(len(raw), 1, -1), bounds_of(table.loc[mse], record.scoring)
+def _for_each_fold(predictions: np.ndarray, rows: np.ndarray, cases: Cases) -> np.ndarray:
+    """Each case's predictions by the row of its own fold."""
+    return np.take_along_axis(predictions, rows[cases.folds[cases.unit]][None, None, None], 0)[0]
 
 
-def _moved(record: Record, mse: int, correction: Correction) -> np.ndarray:
-    raw, bounds = _unclipped(record, mse)
-    return correction.apply(raw).clip(*bounds)
-
-
-def _choice(split: Split, metric: str, equal: tuple[str, Side] | None) -> Choice | None:
+def _choice(split: Split, metric: str, equal: Equal | None) -> Choice | None:
     """`corrected`'s choice, as one among a split's rows; ``None`` if a metric is not a mean."""
     rows = list(range(len(split.predictions)))
     criterion = mean_by_unit(split, metric, rows, clipped=True)

@@ -236,7 +236,9 @@ class Results(Record):
         key = baseline, metric, pick, equal
         if key not in self._tests:
             ours = self._side(pick, metric)
-            theirs = ours and self._baseline(baseline, metric, (equal, ours) if equal else None)
+            theirs = ours and self._baseline(
+                baseline, metric, crossfit.Equal(equal, ours) if equal else None
+            )
             self._tests[key] = assess_gain(ours, theirs, metric) if ours and theirs else None
         return self._tests[key]
 
@@ -244,11 +246,11 @@ class Results(Record):
     def _tests(self) -> dict[tuple, GainTest | None]:
         return {}
 
-    def _baseline(self, name: Pick, metric: str, equal: tuple[str, Side] | None) -> Side | None:
+    def _baseline(self, name: Pick, metric: str, equal: crossfit.Equal | None) -> Side | None:
         if equal is None:
             return self._side(name, metric)
-        require(name in ("shift", "affine"), f"{name} cannot be moved to an equal {equal[0]}")
-        require(equal[0] != metric, f"at an equal {metric}, compare another metric")
+        require(name in ("shift", "affine"), f"{name} cannot be moved to an equal {equal.metric}")
+        require(equal.metric != metric, f"at an equal {metric}, compare another metric")
         return self._corrected(Role(str(name)), metric, equal)
 
     def _side(self, pick: Pick, metric: str = "score") -> Side | None:
@@ -285,9 +287,11 @@ class Results(Record):
         point = self.table.loc[side.row]
         return side._replace(correction=Correction.of(point)) if point.role == Role.SHIFT else side
 
-    def _corrected(self, role: Role, metric: str, *equal: Any) -> Side | None:
+    def _corrected(
+        self, role: Role, metric: str, equal: crossfit.Equal | None = None
+    ) -> Side | None:
         models = valid(self.table, Role.MSE).index.tolist()
-        return crossfit.corrected(self, models, role, metric, *equal) if models else None
+        return crossfit.corrected(self, models, role, metric, equal) if models else None
 
     def _choice(self, pick: str) -> Choice | None:
         """That of a pick which is the lowest in some mean. Any other is taken as given."""
