@@ -30,7 +30,7 @@ from rul_jax.compilations import keep_compilations
 
 FRESH, CUTS = 2000, 16
 SIZES = (20, 30, 50, 100)
-SWEEPS, STUDIES = 40, 200  # of each kind
+SWEEPS, STUDIES = 28, 200  # of each kind
 
 
 class Kind(NamedTuple):
