@@ -132,6 +132,42 @@ def test_any_metric_has_a_gain():
     assert made.versus("MSE", "bias").verdict == "better"
 
 
+def test_an_extreme_gets_no_interval():
+    made = results_of(noise(0), noise(1), metrics={"worst": lambda p, t: np.abs(p - t).max()})
+    found = made.versus("MSE", "worst")
+    assert (found.gain.interval, found.verdict) == (None, "unclear")
+    assert "too few of the units" in found.reason
+
+
+def test_every_pick_among_equal_models_is_judged_without_its_luck():
+    rng, gains = np.random.default_rng(0), []
+    for _ in range(12):
+        made = results_of(*rng.normal(0, 5, (33, len(LABELS))))
+        picks = "score", "knee", "advised", made.row("advised")
+        gains.append([made.versus(0, pick=pick).gain.share.estimate for pick in picks])
+    *judged, as_given = np.mean(gains, 0)
+    assert as_given > 0.05
+    assert np.abs(judged).max() < as_given / 2
+
+
+def test_a_baseline_that_cannot_reach_an_equal_rmse_says_so():
+    made = results_of(noise(0, 10), noise(0, 5))
+    assert not made.versus("affine", equal="rmse").is_matched
+    assert "No slope and offset reaches that point's RMSE." in rj.summarise(made)
+
+
+def test_a_constant_model_gets_no_slope():
+    made = results_of(33.3 - LABELS, noise(0))
+    assert made.versus("affine", "rmse").correction == approx((1, 60 - 33.3), abs=0.5)
+
+
+def test_a_guarantee_heeds_a_metric_that_has_no_value_at_zero():
+    made = results_of(noise(0), metrics={"smape": lambda p, t: abs(p - t) / (abs(p) + abs(t))})
+    for limit in (0.001, 1.01 * made.table.val_smape.min(), np.nan):
+        with pytest.raises(rj.InputError, match="val_smape at most"):
+            made.pick(val_smape=limit, confidence=0.95)
+
+
 def test_scores_far_apart_are_clearly_so():
     late = np.random.default_rng(0).exponential(14, 40)[UNITS]
     found = results_of(noise(0, 8) + late, noise(1, 8)).versus("MSE")
@@ -150,7 +186,7 @@ def test_an_interval_of_the_score_takes_twenty_failures(units, has_interval):
 def test_the_advice_gives_up_no_accuracy_for_a_score_that_is_not_clearly_lower():
     errors, others = noise(0, 4), noise(1, 4)
     options = {"early_scale": 30, "late_scale": 5}
-    made = results_of(noise(2, 9), errors - 1.8, 1.02 * others - 3, errors, **options)
+    made = results_of(noise(2, 9), errors - 2.6, others - 3, errors, **options)
     assert (made.picks["rmse"], made.picks["score"], made.best_trained) == (3, 2, 1)
     assert made.versus(3, pick=2).verdict == "better"
     assert made.versus(1, pick=2).verdict == "unclear"
@@ -159,8 +195,8 @@ def test_the_advice_gives_up_no_accuracy_for_a_score_that_is_not_clearly_lower()
 
 def test_the_advice_is_not_a_point_whose_worst_errors_the_clip_hides():
     accurate = noise(0, 4)
-    accurate[0] = 75
-    made = results_of(noise(1, 12), accurate, noise(2, 7))
+    accurate[0] = 90
+    made = results_of(noise(1, 12), accurate, noise(2, 6))
     assert made.versus(1, pick=2).verdict != "better"
     assert (made.picks["rmse"], made.best_trained) == (1, 2)
 

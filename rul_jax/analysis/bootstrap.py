@@ -62,10 +62,10 @@ class Candidates(NamedTuple):
         """With the units of each group as one."""
         return Candidates(*(totals_by_group(values, groups) for values in self))
 
-    def chosen(self, samples: Samples) -> Float[np.ndarray, "samples units"]:
-        """The values of the model that each sample chooses."""
+    def chosen(self, samples: Samples) -> Float[np.ndarray, "#samples units"]:
+        """The values of the model that each sample chooses; of a lone model, just once."""
         if len(self.values) == 1:
-            return np.broadcast_to(self.values, samples.shape)
+            return self.values
         criterion, excess = samples @ self.criterion.T, samples @ self.excess.T
         is_allowed = excess <= excess.min(1, keepdims=True).clip(min=0)
         return self.values[np.where(is_allowed, criterion, np.inf).argmin(1)]
@@ -99,15 +99,13 @@ class Contrast(NamedTuple):
         units = self.first.shape[1]
         bundles = bundled(np.arange(units))
         samples = _samples(int(bundles.max()) + 1)
-        pair = np.stack([side.grouped(bundles).chosen(samples) for side in (first, second)])
-        means, truths = np.vecdot(pair, samples), pair.mean(2)
+        pair = [side.grouped(bundles).chosen(samples) for side in (first, second)]
+        means = np.stack([np.vecdot(values, samples) for values in pair])
+        truths = np.stack(np.broadcast_arrays(*(values.mean(1) for values in pair)))
         if self.power == 0 and not min(means.min(), truths.min()) > 0:
             return np.full(2, np.nan)
 
-        slopes = self._slope(means)
-        influence = slopes[0, :, None] * pair[0] - slopes[1, :, None] * pair[1]
-        influence -= np.vecdot(influence, samples)[:, None]
-        variances = np.vecdot(influence**2, samples) / max(samples.shape[1] - 1, 1)
+        variances = _variances(pair, self._slope(means), samples)
         errors = self._of(means) - self._of(truths)
         pivots = _quantiles(_studentised(errors[1:], variances[1:], self._of_seeds, self._seeds))
         # The far quantiles of other levels would take very many resamples, so follow Student's.
@@ -163,6 +161,18 @@ def _samples(units: int) -> Samples:
     return np.vstack([np.ones(units), *resamples]) / units
 
 
+def _variances(
+    pair: list[np.ndarray], slopes: Float[np.ndarray, "2 samples"], samples: Samples
+) -> Float[np.ndarray, " samples"]:
+    """That of the contrast in each sample, by the delta method."""
+    x, y = (values - values.mean(1, keepdims=True) for values in pair)
+    of_x, of_y = slopes
+    mean_x, mean_y, xx, xy, yy = (np.vecdot(each, samples) for each in (x, y, x * x, x * y, y * y))
+    square = of_x**2 * xx - 2 * of_x * of_y * xy + of_y**2 * yy
+    variance = square - (of_x * mean_x - of_y * mean_y) ** 2
+    return variance.clip(min=0) / max(samples.shape[1] - 1, 1)
+
+
 def _studentised(
     errors: np.ndarray, variances: np.ndarray, of_seeds: float, seeds: int
 ) -> Float[np.ndarray, " resamples"]:
@@ -170,7 +180,7 @@ def _studentised(
     rng, freedom = np.random.default_rng(0), max(seeds - 1, 1)
     errors = errors + rng.normal(0, np.sqrt(of_seeds), len(errors))
     variances = variances + of_seeds * rng.chisquare(freedom, len(errors)) / freedom
-    varies = variances > np.finfo(np.float32).eps * np.median(variances).clip(min=0)
+    varies = variances > np.finfo(np.float32).eps * np.median(variances)
     return errors[varies] / np.sqrt(variances[varies])
 
 

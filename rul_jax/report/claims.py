@@ -85,6 +85,8 @@ def verdict(results: Results) -> str:
     sentences = [*_reversal(results, tests)]
     for name, found in tests.items():
         outcome = f"{_OUTCOMES[found.verdict]} {_SIMPLER[name]}"
+        if name == "shift" and found.correction:
+            outcome += f", which is {short(found.correction.offset)}"
         sentences.append(f"{subject} {outcome}: {finding(found, 'score')}.")
         subject = "It"
     sentences += _beyond_clip(results, tests)
@@ -101,7 +103,8 @@ def _beyond_clip(results: Results, tests: dict[str, GainTest]) -> Iterator[str]:
         counts = (f"{tails[x][1].errors if x in tails else 0:,} for {x}" for x in tests)
         yield (
             f"The clipped score counts an error up to {short(results.scoring.clip_error)} "
-            f"{results.data.time_unit}. Errors beyond that number {ours:,} for this point, against "
+            f"{results.data.time_unit}, and both baselines are chosen for it here. Errors beyond "
+            f"that number {ours:,} for this point, against "
             f"{' and '.join(counts)}."
         )
 
@@ -131,12 +134,17 @@ def along_the_frontier(results: Results) -> str:
         for metric, equal in (("score", "rmse"), ("rmse", "late"))
     )
     assert score and rmse
-    found = (
-        f"When that point is held against a slope and an offset at equal RMSE, "
-        f"{finding(score, 'score')}. At an equal "
-        f"share late, {finding(rmse, 'rmse')}."
+    found = " ".join([_at_equal(score, "score", "rmse"), _at_equal(rmse, "rmse", "late")])
+    return " ".join([*_reversal(results, {"affine": score} if score.is_matched else {}), found])
+
+
+def _at_equal(found: GainTest, metric: str, equal: str) -> str:
+    if not found.is_matched:
+        return f"No slope and offset reaches that point's {title(equal)}."
+    return (
+        f"When that point is held against the best slope and offset with no higher {title(equal)}, "
+        f"{finding(found, metric)}."
     )
-    return " ".join([*_reversal(results, {"affine": score}), found])
 
 
 def against_rules(results: Results) -> list[str]:

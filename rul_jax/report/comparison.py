@@ -222,7 +222,8 @@ def _outcomes(rows: pd.DataFrame) -> Iterator[str]:
     for row in shown.itertuples():
         name = f"{row.model} ({row.loss})" if row.loss else row.model
         if row.is_reversed is True:
-            yield f"Errors beyond the clip would reverse the result for {name}."
+            where = " on some of them" if row.data == POOLED else ""
+            yield f"Errors beyond the clip would reverse the result for {name}{where}."
         yield f"{name} {_VERDICTS[row.verdict][1]} {row.against}, {_evidence(row)}."
     if len(shown) < len(rows):
         rest = rows.drop(shown.index)

@@ -17,7 +17,7 @@ _MEANINGS = {
     "limit": "The limit pick has the lowest RMSE within --max-late.",
     "planned": "The planned point is trained on the score at its own scales.",
     "shift": "The shift adds one constant to every prediction of the MSE model.",
-    "affine": "Affine gives that model a slope too.",
+    "affine": "Affine gives that model a slope too, and is fitted for the clipped score.",
 }
 
 

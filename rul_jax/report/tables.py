@@ -180,9 +180,9 @@ def gains(results: Results) -> pd.DataFrame:
     rows = []
     for baseline, metric, pick, equal in _questions(results) if "MSE" in results.baselines else ():
         found = results.versus(baseline, metric, pick, equal=equal)
-        if found and found.gain.share:
+        if found and found.gain.share and found.is_matched:
             model = (pick or default).replace("score", "lowest score")
-            against = f"{baseline}, at equal {title(equal)}" if equal else baseline
+            against = f"{baseline}, no higher {title(equal)}" if equal else baseline
             shares = 100 * np.array([*found.gain.share, found.gain.wins.estimate])
             beyond = beyond_clip(*(tail.errors for tail in found.tails or ()))
             outcome = verdict(found.verdict, found.is_reversed)

@@ -101,7 +101,8 @@ class _Axes(NamedTuple):
     def of(cls, sample: Sample, correction: Correction) -> "_Axes":
         clipped = sample.predictions.clip(*sample.bounds).astype(float)
         errors = correction.apply(sample.predictions).clip(*sample.bounds) - sample.targets.values
-        return cls(clipped.mean(), clipped.std() or math.inf, errors.std())
+        can_tilt = clipped.std() > _LAST_STEP * errors.std()
+        return cls(clipped.mean(), clipped.std() if can_tilt else math.inf, errors.std())
 
     def moved(self, start: Correction, steps: Float[np.ndarray, "maps 2"]) -> Correction:
         """By steps whose size is a share of the errors' standard deviation."""

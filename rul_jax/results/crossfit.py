@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float
 
-from rul_jax.results.affine import Correction, Limit, Sample, bounds_of, fit
+from rul_jax.analysis import non_dominated
+from rul_jax.results.affine import Correction, Fitted, Limit, Sample, bounds_of, fit
 from rul_jax.results.custom import mean_by_unit
 from rul_jax.results.inference import Choice, Side
 from rul_jax.results.record import Record
@@ -56,6 +58,28 @@ def lowest(split: Split, metric: str, rows: Sequence[int], *, clipped: bool = Fa
     return Choice(split, rows, split.by_unit(metric, clipped=clipped)[rows].mean(1))
 
 
+def trading_off(split: Split, rows: pd.DataFrame, row: int) -> Choice | None:
+    """The choice of a point on the rows' frontier, as the best at the trade-off that holds there.
+
+    That is the slope between its neighbours. ``None`` if an axis is not a mean.
+    """
+    scoring, index = split.scoring, rows.index.tolist()
+    is_at_hand = all(scoring.metrics.get(axis, True) for axis in scoring.axes)
+    x, y = (mean_by_unit(split, axis, index) if is_at_hand else None for axis in scoring.axes)
+    if x is None or y is None:
+        return None
+    means, own = np.c_[x.mean(1), y.mean(1)], index.index(row)
+    front = np.union1d(np.flatnonzero(non_dominated(means)), own)
+    front = front[np.argsort(means[front, 0])].tolist()
+    place = front.index(own)
+    neighbours = means[front[max(place - 1, 0) : place + 2]]
+    of_y, of_x = np.ptp(neighbours, axis=0) if len(neighbours) > 1 else np.abs(means[own])
+    criterion = of_x * x + of_y * y
+    # A point in a hollow of the frontier is best at no slope, and needs a head start.
+    criterion[own] -= (1 + 1e-6) * (criterion[own].mean() - criterion.mean(1).min())
+    return Choice(split, index, criterion)
+
+
 class _Unclipped(NamedTuple):
     """An MSE model's raw validation predictions."""
 
@@ -86,22 +110,24 @@ def corrected(
     split, cases, has_slope = record.validation, record.validation.cases, role == Role.AFFINE
     raw, everyone = {row: _Unclipped.of(record, row) for row in models}, cases.folds >= 0
 
-    def fit_on(units: Bool[np.ndarray, " units"]) -> tuple[int, Correction]:
+    def fit_on(units: Bool[np.ndarray, " units"]) -> tuple[int, Fitted]:
         limit = equal.limit_on(units) if equal else None
         fits = {row: fit(raw[row].on(units), metric, limit, has_slope=has_slope) for row in models}
         row = min(fits, key=lambda row: fits[row].rank)
-        return row, fits[row].correction
+        return row, fits[row]
 
     with ThreadPoolExecutor() as pool:
-        (row, correction), *by_fold = pool.map(fit_on, [everyone, *cases.other_folds])
-    each = np.stack([raw[chosen].moved(fitted) for chosen, fitted in by_fold])
+        (row, (correction, (excess, _))), *by_fold = pool.map(
+            fit_on, [everyone, *cases.other_folds]
+        )
+    each = np.stack([raw[chosen].moved(fitted.correction) for chosen, fitted in by_fold])
     held_out = split.alone(_for_each_fold(each, np.arange(len(each)), cases))
 
     steps = _NEARBY / np.sqrt(cases.groups.max() + 1)
     nearby = raw[row].on(everyone).around(correction, steps, has_slope=has_slope)
     others = replace(split, predictions=np.stack([*map(raw[row].moved, nearby)]))
     stands_for = _nearest(record, row, role, correction)
-    return Side(held_out, stands_for, correction, _choice(others, metric, equal))
+    return Side(held_out, stands_for, correction, _choice(others, metric, equal), not excess > 0)
 
 
 def _for_each_fold(predictions: np.ndarray, rows: np.ndarray, cases: Cases) -> np.ndarray:

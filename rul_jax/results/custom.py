@@ -57,6 +57,11 @@ def pseudo_values(split: Split, metric: str, groups: np.ndarray) -> ByUnit:
     return values + on(groups >= 0)[:, None]
 
 
+def rests_on_few(values: ByUnit) -> bool:
+    """Whether most groups leave the metric as it is. The jackknife fails for such an extreme."""
+    return bool(np.mean(values == np.median(values, axis=1, keepdims=True)) > 0.5)
+
+
 def jackknife_groups(groups: np.ndarray) -> np.ndarray:
     """Very many groups, merged at random (Kott, 2001)."""
     return (np.random.default_rng(0).permutation(groups.max() + 1) % _MOST_LEFT_OUT)[groups]

@@ -10,7 +10,13 @@ from rul_jax.analysis import Gain, measure_gain
 from rul_jax.analysis.bootstrap import ByUnit, Candidates
 from rul_jax.analysis.uncertainty import LEVEL
 from rul_jax.results.affine import Correction
-from rul_jax.results.custom import jackknife_groups, mean_by_unit, pseudo_values, unit_means
+from rul_jax.results.custom import (
+    jackknife_groups,
+    mean_by_unit,
+    pseudo_values,
+    rests_on_few,
+    unit_means,
+)
 from rul_jax.results.splits import FEW_FAILURES, Split, power_of
 
 _FEW_FOR_THE_SCORE = 20  # a smaller sample too often lacks the units that weigh most in it
@@ -35,6 +41,8 @@ class Side(NamedTuple):
     correction: Correction | None = None
     """Likewise the slope and the offset, for a baseline that has them."""
     choice: Choice | None = None
+    is_matched: bool = True
+    """False for a baseline that was to equal the other side in a second metric, and cannot."""
 
     def candidates(self, metric: str, own: ByUnit, units: np.ndarray) -> Candidates:
         """With the ``units`` in that order. ``own`` holds this side's values in the metric."""
@@ -68,6 +76,8 @@ class GainTest(NamedTuple):
     """The slope and the offset of the baseline, if it is a shift or affine."""
     tails: tuple[Tail, Tail] | None
     """Ours and the baseline's, for a gain in the score where either has errors beyond the clip."""
+    is_matched: bool
+    """False if no baseline is as good in the ``equal`` metric, so that the nearest stands in."""
 
     @property
     def verdict(self) -> str:
@@ -93,14 +103,19 @@ def assess_gain(ours: Side, theirs: Side, metric: str, level: float = LEVEL) -> 
     with np.errstate(invalid="ignore", over="ignore"):
         gain = _gain(ours, theirs, metric, level)
 
-    reason, failures = None, ours.split.cases.failures
+    reason = None if gain.interval else f"the metric {metric} rests on too few of the units"
+    failures = ours.split.cases.failures
     if failures < (fewest := fewest_failures(metric)):
-        gain = gain._replace(interval=None, share=None)
+        gain = _withheld(gain)
         reason = f"an interval takes {fewest} failures, and there are {failures}"
     tails = None
     if metric == "score" and any(side.split.beyond_clip(0) for side in (ours, theirs)):
         tails = _tail(ours.split), _tail(theirs.split)
-    return GainTest(gain, reason, ours.row, theirs.row, theirs.correction, tails)
+    return GainTest(gain, reason, ours.row, theirs.row, theirs.correction, tails, theirs.is_matched)
+
+
+def _withheld(gain: Gain) -> Gain:
+    return gain._replace(interval=None, share=None)
 
 
 def _tail(split: Split) -> Tail:
@@ -115,7 +130,8 @@ def _gain(ours: Side, theirs: Side, metric: str, level: float) -> Gain:
         groups = jackknife_groups(groups)
         first = pseudo_values(ours.split, metric, groups)
         second = pseudo_values(theirs.split, metric, groups[np.argsort(place)])
-        return measure_gain(first, second, level=level)
+        gain = measure_gain(first, second, level=level)
+        return _withheld(gain) if rests_on_few(first) or rests_on_few(second) else gain
 
     second, among = second[:, place], None
     if first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=0):

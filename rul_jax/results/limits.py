@@ -39,10 +39,12 @@ def best_certified(
     data: Source,
 ) -> int:
     """The best of the rows whose limits hold on new units with that confidence."""
+    best_within(rows, lowest, at_most)  # which refuses limits that even these units break
     limits = {column.removeprefix("val_"): limit for column, limit in at_most.items()}
     found = [_excess(split, metric, limit, rows.index) for metric, limit in limits.items()]
     excess, highest = np.stack([x for x, _ in found], axis=1), np.array([x for _, x in found])
-    excess, highest = excess[:, highest > 0], highest[highest > 0]  # the rest cannot be broken
+    can_break = ~(highest <= 0)
+    excess, highest = excess[:, can_break], highest[can_break]
     if not len(highest):
         return int(rows[lowest].idxmin())
     objective = _by_group(split, lowest.removeprefix("val_"), rows.index)
@@ -50,9 +52,8 @@ def best_certified(
     if len(passed):
         return int(rows[lowest].iloc[passed].idxmin())
 
-    best_within(rows, lowest, at_most)  # which says so if even these units break the limits
     needed = units_to_certify(excess, highest, confidence) / excess.shape[2] * data.units
-    remedy = "no number of units would do, since one error can be so large"
+    remedy = "no number of units would do, since one unit could be so far above the limit"
     if needed < _MOST_UNITS:
         about = math.ceil(float(f"{max(needed, 1.1 * data.units):.2g}"))
         remedy = f"that would take about {about:,} units, and there are {data.units:,}"
@@ -87,4 +88,6 @@ def _highest(split: Split, metric: str) -> float:
     if metric in METRICS:
         by_case = scoring.uncapped.by_unit(predictions[None, None], targets)
         return float(by_case[METRICS.index(metric)].max())
-    return max(scoring.custom(metric, *case) for case in zip(predictions, targets, strict=True))
+    with np.errstate(all="ignore"):  # a relative error has no value where both are 0
+        values = [scoring.custom(metric, *case) for case in zip(predictions, targets, strict=True)]
+    return max((value for value in values if not math.isnan(value)), default=math.inf)

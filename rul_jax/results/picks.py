@@ -38,6 +38,8 @@ def _loses(split: Split, row: int, rival: int) -> bool:
     if ours <= theirs:
         return False
     scores = totals_by_group(split.clipped_metrics.score[[row, rival]], split.cases.groups)
+    own_tail, their_tail = np.array([ours, theirs]) - scores.mean((1, 2))
+    if split.beyond_clip(row) and own_tail > their_tail:  # for which no interval can vouch
+        return True
     behind = Contrast(scores[0], scores[1], power=0).interval()
-    # An interval cannot vouch for a row whose errors beyond the clip put it outside.
-    return behind is None or behind.low > 0 or np.log(ours / theirs) > behind.high
+    return behind is None or behind.low > 0

@@ -227,7 +227,7 @@ class Results(Record):
         """A pick's gain over a baseline on the validation units, in any metric.
 
         By default the pick is the `planned` point, or with none the trained candidate with the
-        lowest score. Each fold gets the shift, affine or lowest metric that the other folds choose.
+        lowest score. Each fold gets the pick and the baseline that the other folds choose.
         With ``equal``, a shift or affine is the best that is no worse than the pick in that metric.
         ``None`` is returned if either side is missing.
         """
@@ -236,9 +236,8 @@ class Results(Record):
         key = baseline, metric, pick, equal
         if key not in self._tests:
             ours = self._side(pick, metric)
-            theirs = ours and self._baseline(
-                baseline, metric, crossfit.Equal(equal, ours) if equal else None
-            )
+            matching = crossfit.Equal(equal, ours) if equal and ours else None
+            theirs = ours and self._baseline(baseline, metric, matching)
             self._tests[key] = assess_gain(ours, theirs, metric) if ours and theirs else None
         return self._tests[key]
 
@@ -267,19 +266,22 @@ class Results(Record):
     def _choose(self, pick: Pick, metric: str) -> Side | None:
         if pick == "affine":
             return self._corrected(Role.AFFINE, metric)
+        if pick == "MSE" and pick not in self.baselines:
+            return None
+        losses, trained = (
+            valid(self.candidates, *x).index.tolist() for x in ([Role.MODEL], TRAINED)
+        )
         pools = {
-            None: self._planned_rows or valid(self.candidates, *TRAINED).index.tolist(),
+            None: self._planned_rows or losses or trained,
             "planned": self._planned_rows,
             "shift": valid(self.table, Role.SHIFT).index.tolist(),
         }
         if pick in pools:
             return self._lowest_score(pools[pick]) if pools[pick] else None
         row, choice = self.row(pick), self._choice(str(pick))
-        return (
-            crossfit.cross_fitted(choice, row)
-            if choice
-            else crossfit.as_given(self.validation, row)
-        )
+        if choice is None:
+            return crossfit.as_given(self.validation, row)
+        return crossfit.cross_fitted(choice, row)
 
     def _lowest_score(self, rows: list[int]) -> Side:
         split = self.validation
@@ -294,10 +296,13 @@ class Results(Record):
         return crossfit.corrected(self, models, role, metric, equal) if models else None
 
     def _choice(self, pick: str) -> Choice | None:
-        """That of a pick which is the lowest in some mean. Any other is taken as given."""
+        """How labels make a pick; ``None`` for one that is taken as given."""
         split, rows = self.validation, self.candidates.index.tolist()
         if pick == "MSE":
             return crossfit.lowest(split, "rmse", valid(self.table, Role.MSE).index.tolist())
+        if pick in ("knee", "advised"):
+            among = self.candidates if pick == "knee" else valid(self.table, *TRAINED, *CORRECTED)
+            return crossfit.trading_off(split, among, self.row(pick))
         is_at_hand = pick in METRICS or self.scoring.metrics.get(pick)
         criterion = mean_by_unit(split, pick, rows) if is_at_hand else None
         return None if criterion is None else Choice(split, rows, criterion)

@@ -131,6 +131,9 @@ def _best_of(contenders: list[Contender], pick: str) -> Contender:
 def reference_of(panels: list[Panel], against: str | None) -> str:
     """By default the first model with a best point; or if no two share data, each one's shift."""
     entries = [entry for panel in panels for entry in panel.entries]
+    if against == "affine":
+        has_one = any(len(valid(entry.rows, Role.AFFINE)) for entry in entries)
+        require(has_one, "none of these has an affine row; for a run of 0.2.0, call versus")
     if against is not None:
         contenders = (each.name for entry in entries for each in contenders_of(entry, "score"))
         if against not in contenders:
@@ -227,7 +230,6 @@ def _value_row(match: _Match, view: View, metric: str) -> dict:
 
 
 def _gain(found: GainTest, theirs: Contender, view: View, metric: str) -> dict:
-    beyond = [tail.errors for tail in found.tails] if found.tails else [0, 0]
     return {
         "against": theirs.name,
         "against_model": theirs.entry.model,
@@ -236,8 +238,13 @@ def _gain(found: GainTest, theirs: Contender, view: View, metric: str) -> dict:
         **_intervals(found.gain.share, found.gain.wins),
         "verdict": found.verdict,
         "reason": found.reason,
-        **dict(zip(_TAILS, [*beyond, found.is_reversed], strict=True)),
+        **_tails([found]),
     }
+
+
+def _tails(tests: list[GainTest]) -> dict:
+    beyond = [sum(x.tails[side].errors for x in tests if x.tails) for side in (0, 1)]
+    return dict(zip(_TAILS, [*beyond, any(x.is_reversed for x in tests)], strict=True))
 
 
 def _intervals(share: Interval | None, wins: Interval | None) -> dict[str, float]:
@@ -261,6 +268,7 @@ def _pooled(first: _Match, tests: list[GainTest]) -> dict:
         **_intervals(share, wins),
         "verdict": verdict_of(share),
         "reason": None if share else "too few data sets have an interval",
+        **_tails(tests),
     }
 
 

@@ -81,7 +81,7 @@ def _cautions(split: Split) -> list[str]:
 def _intervals(split: Split, row: int) -> pd.DataFrame:
     cases, count = split.cases, len(split.cases.rul)
     mse, score, mae, bias, late = (values[row] for values in split.clipped_metrics)
-    phm2012 = jax.jit(jax.vmap(metrics.phm2012_score))(split.predictions[row, 0, 0], cases.targets)
+    phm2012 = _phm2012_terms(split.predictions[row, 0, 0], cases.targets)
     sizes, below_cap = (split.weight_of(metric)[None] for metric in ("mae", "late"))
     rmse = np.sqrt(mse.mean())
     linear_rmse = (mse / (rmse or 1) + rmse * sizes) / 2  # the delta method
@@ -129,15 +129,18 @@ def _share(values: np.ndarray, sizes: np.ndarray) -> Interval:
 
 def _shifts(p: np.ndarray, t: np.ndarray, scales: dict) -> pd.DataFrame:
     """The frontier runs from the shift with the least RMSE to that with the least score."""
-
-    @jax.jit
-    def at(shifts: jax.Array, p: jax.Array, t: jax.Array) -> jax.Array:
-        def both(shift: jax.Array) -> list[jax.Array]:
-            return [metrics.rmse(p + shift, t), metrics.nasa_score(p + shift, t, **scales)]
-
-        return jax.numpy.stack(jax.lax.map(both, shifts), axis=1)
-
-    best = best_shift(lambda shifts: at(shifts, p, t)[:, 1], p - t)
+    best = best_shift(lambda shifts: _shifted(shifts, p, t, scales)[:, 1], p - t)
     shifts = np.linspace(np.mean(t - p), best, 21)
-    table = pd.DataFrame(np.asarray(at(shifts, p, t)), columns=["rmse", "nasa_score"])
+    table = pd.DataFrame(np.asarray(_shifted(shifts, p, t, scales)), columns=["rmse", "nasa_score"])
     return table.set_axis(shifts).reset_index(names="shift")
+
+
+@jax.jit
+def _shifted(shifts: jax.Array, p: jax.Array, t: jax.Array, scales: dict) -> jax.Array:
+    def both(shift: jax.Array) -> list[jax.Array]:
+        return [metrics.rmse(p + shift, t), metrics.nasa_score(p + shift, t, **scales)]
+
+    return jax.numpy.stack(jax.lax.map(both, shifts), axis=1)
+
+
+_phm2012_terms = jax.jit(jax.vmap(metrics.phm2012_score))
