@@ -153,7 +153,7 @@ def test_every_pick_among_equal_models_is_judged_without_its_luck():
 def test_a_baseline_that_cannot_reach_an_equal_rmse_says_so():
     made = results_of(noise(0, 10), noise(0, 5))
     assert not made.versus("affine", equal="rmse").is_matched
-    assert "No slope and offset reaches that point's RMSE." in rj.summarise(made)
+    assert "No slope and offset can match the best trained loss in RMSE." in rj.summarise(made)
 
 
 def test_a_constant_model_gets_no_slope():

@@ -13,7 +13,7 @@ from rul_jax.study.power import size_for
 NO_MSE = "No valid point is the MSE model (mse=), so there is no simpler way to hold this against."
 ONE_SEED = "With one seed, that holds for these very networks, and other seeds may differ."
 _SMALLEST_OF_INTEREST = 0.01  # the gain that the verdict plans for, where it found less
-_SIMPLER = {"shift": "the best shift of the MSE model", "affine": "its best slope and offset"}
+_SIMPLER = {"shift": "the best shift of the MSE model", "affine": "the best slope and offset"}
 _OUTCOMES = {"better": "beats", "worse": "loses to", "unclear": "cannot be told from"}
 
 
@@ -134,15 +134,16 @@ def along_the_frontier(results: Results) -> str:
         for metric, equal in (("score", "rmse"), ("rmse", "late"))
     )
     assert score and rmse
-    found = " ".join([_at_equal(score, "score", "rmse"), _at_equal(rmse, "rmse", "late")])
+    ours = "the best trained loss" if results.planned is None else "the planned point"
+    found = f"{_at_equal(score, ours, 'score', 'rmse')} {_at_equal(rmse, 'it', 'rmse', 'late')}"
     return " ".join([*_reversal(results, {"affine": score} if score.is_matched else {}), found])
 
 
-def _at_equal(found: GainTest, metric: str, equal: str) -> str:
+def _at_equal(found: GainTest, ours: str, metric: str, equal: str) -> str:
     if not found.is_matched:
-        return f"No slope and offset reaches that point's {title(equal)}."
+        return f"No slope and offset can match {ours} in {title(equal)}."
     return (
-        f"When that point is held against the best slope and offset with no higher {title(equal)}, "
+        f"When {ours} is held against the best slope and offset with no higher {title(equal)}, "
         f"{finding(found, metric)}."
     )
 

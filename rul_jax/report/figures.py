@@ -24,6 +24,7 @@ from rul_jax.study.contenders import Entry
 from rul_jax.study.ranking import Ranking
 from rul_jax.study.sensitivity import Sensitivity, is_full_grid
 
+_RING = 0.04  # about a ring's width, as a share of the axes
 _MOST_PANELS = 4  # of a ranking
 
 
@@ -91,14 +92,16 @@ def _series(results: Results) -> Iterator[tuple[str, str, pd.DataFrame]]:
 
 
 def _name_points(axes: Axes, results: Results, named: pd.Series) -> None:
-    for row, names in named.groupby(named):
-        point = results.table.loc[row, results.scoring.columns].to_numpy(float)
-        axes.plot(*point, "o", markersize=10, color="black", fillstyle="none")
-        is_pick = row not in results.baselines.values()
+    """Points whose rings touch share one label."""
+    points = results.table.loc[named, results.scoring.columns].to_numpy(float)
+    axes.plot(*points.T, "o", markersize=10, color="black", fillstyle="none")
+    places = axes.transLimits.transform(points)
+    firsts = (np.abs(places - places[:, None]).max(2) < _RING).argmax(1)
+    for first, names in named.groupby(firsts):
+        is_pick = not names.index.isin(results.baselines).all()
         offset, align, over = ((-5, -5), "right", "top") if is_pick else ((5, 5), "left", "bottom")
-        axes.annotate(
-            ",\n".join(names.index), point, offset, textcoords="offset points", ha=align, va=over
-        )
+        text = ",\n".join(names.index)
+        axes.annotate(text, points[first], offset, textcoords="offset points", ha=align, va=over)
 
 
 @styled
