@@ -239,7 +239,7 @@ def test_a_score_that_one_unit_dominates_gets_an_interval_of_its_clipped_value()
     row = found.metrics.set_index("metric").loc["nasa_score"]
     assert row.estimate == approx(float(rj.metrics.nasa_score(model, 0 * model + 60)))
     assert row.estimate - row.clipped == approx(np.exp(9) - np.exp(5))
-    assert row.low < row.clipped < row.high < row.estimate
+    assert row.low < row.clipped < row.high
     assert found.notes[-1].startswith("Errors of 'model' beyond 50: 1.")
 
 

@@ -527,6 +527,6 @@ def test_real_battery_cells_end_at_a_threshold(cmapss, tmp_path, cli):
     assert np.flatnonzero(capacity <= 1.4).tolist() == fleet.last[~fleet.censored].tolist()
     flags = "--fails-when", "capacity_ah<=1.4", "--grid", "late_scale=5", "--out", tmp_path
     said = cli("sweep", table, *flags)
-    assert "With only 3 failures" in said
+    assert "an interval takes 20 failures, and there are 3" in said
     assert "val RMSE" in said
     assert "test RMSE" not in said

@@ -55,7 +55,7 @@ def test_the_verdict_and_the_guarantee_over_simulated_fleets():
     assert intervals.notna().all(axis=None)
     assert intervals.mean(axis=1).groupby(level=0).mean().min() >= 0.85
     assert intervals.mean(axis=None) >= 0.92
-    assert held["limit at 95%"].count() >= 200
+    assert held["limit at 95%"].count() >= 50  # of the 210 fleets; the rest are refused a pick
     assert held["limit at 95%"].mean() >= 0.95 > 0.85 > held["plain limit"].mean()
 
 

@@ -126,6 +126,7 @@ class Branch(Trainer):
         return combined_network(trunk.fitted.weights, coefficients)
 
     def __call__(self, sweep: Sweep, points: pd.DataFrame) -> Outcome:
+        sweep.require_room(len(points))
         if self._tuner:
             return self._tuner(sweep, points)
         firsts, group = trunks_of(sweep.recipe, points)

@@ -72,6 +72,11 @@ class Sweep:
         members = task.size * folds * self.seeds
         return machine.memory_in_use() + _LIBRARIES + data + members * kept + at_once * working
 
+    def require_room(self, points: int) -> None:
+        """Refuse points whose predictions alone would not fit, before anything is prepared."""
+        members = points * self.problem.folds.count * self.seeds
+        require_fit(members, members * _COPIES_OF_PREDICTIONS * self.problem.queries(0).nbytes)
+
     def map(self, task: Task) -> tuple[PyTree, float]:
         """Every member's results, as ``[point, fold, seed]``; and the seconds less compilation.
 
